@@ -16,14 +16,14 @@ impl JobFlags {
 }
 
 fn specs() -> impl Iterator<Item = &'static Spec> {
-    OPTIONS.iter().filter(|spec| spec.name != "prompt")
+    OPTIONS.iter().copied().filter(|spec| spec.name != "prompt")
 }
 
 impl clap::Args for JobFlags {
     fn augment_args(command: Command) -> Command {
         command.args_override_self(true).args(specs().map(|spec| {
             let heading = match spec.group {
-                Group::Text | Group::Picture => "Picture",
+                Group::Picture => "Picture",
                 Group::Sampling => "Sampling",
                 Group::Model => "Model",
             };
@@ -31,7 +31,7 @@ impl clap::Args for JobFlags {
                 .long(spec.name)
                 .aliases(spec.aliases.iter().copied())
                 .short(spec.short)
-                .value_name(spec.value_name)
+                .value_name(spec.placeholder)
                 .help(spec.help)
                 .help_heading(heading)
                 .allow_negative_numbers(true)

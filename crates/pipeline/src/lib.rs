@@ -36,7 +36,7 @@ pub use animaflow_ops::{DeviceChoice, Precision};
 pub use engine::{Benchmark, Engine};
 pub use error::{BadInput, Blame, is_bad_input, message};
 pub use input::InputPicture;
-pub use job::{Hires, Job, Schedule, Start};
+pub use job::{Fact, Hires, Job, Schedule, Start, Value};
 pub use loras::LoraChoice;
 pub use metadata::{Dialect, FileClue, LoraClue, Metadata};
 pub use observer::{Event, Observer, Silent};

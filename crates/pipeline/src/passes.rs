@@ -8,7 +8,8 @@ use animaflow_anima::LATENT_SCALE;
 use anyhow::Result;
 
 use crate::input::{InputPicture, Mask};
-use crate::settings::values::{self, Enlargement, SIDES};
+use crate::settings::table::*;
+use crate::settings::values::{Enlargement, SIDES};
 use crate::{Hires, Job, Observer, Schedule, Settings, Start, Versions, bad_input};
 
 const CELL: u32 = LATENT_SCALE as u32;
@@ -24,7 +25,7 @@ pub struct Inputs(HashMap<(Versions, bool), Arc<InputPicture>>);
 
 impl Inputs {
     pub fn start(&mut self, settings: &Settings, observer: &dyn Observer) -> Result<Option<Start>> {
-        let [image, mask] = ["image", "mask"].map(|name| settings.parsed(name, values::picture).flatten());
+        let [image, mask] = [&IMAGE, &MASK].map(|picture| settings.value(picture).flatten());
         let Some(image) = image else {
             return match mask {
                 Some(_) => bad_input!("a mask needs the picture to repaint; give --image"),
@@ -64,7 +65,7 @@ fn same_shape(a: (u32, u32), b: (u32, u32)) -> bool {
 /// The size to work at, where `chosen` leaves it open: the picture's own, or at least its shape.
 pub fn size_from(start: &Start, chosen: &Settings, observer: &dyn Observer) -> Result<Settings> {
     let (width, height) = (f64::from(start.image.size.0), f64::from(start.image.size.1));
-    let given = ["width", "height"].map(|name| chosen.parsed(name, values::side).map(f64::from));
+    let given = [&WIDTH, &HEIGHT].map(|side| chosen.value(side).map(f64::from));
     let scale = match given {
         [Some(_), Some(_)] => return Ok(Settings::default()),
         [Some(side), None] => side / width,
@@ -108,7 +109,7 @@ fn explain_inpainting(start: &Start, size: (u32, u32), observer: &dyn Observer) 
 }
 
 fn denoise(settings: &Settings, start: Option<&Start>, schedule: &Schedule) -> Result<f64> {
-    let given = settings.parsed("denoise", values::denoise);
+    let given = settings.value(&DENOISE);
     let is_partial = given.is_some_and(|denoise| denoise < 1.0);
     match (start, schedule) {
         (None, _) if is_partial => {
@@ -124,7 +125,7 @@ fn denoise(settings: &Settings, start: Option<&Start>, schedule: &Schedule) -> R
 
 /// The pass that follows one of `size` and `steps`.
 fn hires(settings: &Settings, start: Option<&Start>, size: (u32, u32), steps: usize) -> Result<Option<Hires>> {
-    let Some(enlargement) = settings.parsed("hires", values::hires) else {
+    let Some(enlargement) = settings.value(&HIRES) else {
         return match ["hires-denoise", "hires-steps"].into_iter().find(|name| settings.get(name).is_some()) {
             Some(name) => bad_input!("{name} needs --hires, as in --hires 1.5"),
             None => Ok(None),
@@ -150,8 +151,8 @@ fn hires(settings: &Settings, start: Option<&Start>, size: (u32, u32), steps: us
     Ok(Some(Hires {
         width,
         height,
-        denoise: settings.parsed("hires-denoise", values::denoise).unwrap_or(DEFAULT_HIRES_DENOISE),
-        steps: settings.parsed("hires-steps", values::steps).unwrap_or(steps.div_ceil(2)),
+        denoise: settings.value(&HIRES_DENOISE).unwrap_or(DEFAULT_HIRES_DENOISE),
+        steps: settings.value(&HIRES_STEPS).unwrap_or(steps.div_ceil(2)),
         factor: if let Enlargement::By(factor) = enlargement { Some(factor) } else { None },
     }))
 }

@@ -4,18 +4,18 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use animaflow_anima::{LATENT_SCALE, prompt};
-use animaflow_sampler::{DEFAULT_SHIFT, Sampler};
+use animaflow_sampler::Sampler;
 use anyhow::Result;
 
 use crate::metadata::Replays;
 use crate::models::{Model, ModelChoice};
 use crate::passes::{self, Inputs};
-use crate::settings::values;
+use crate::settings::Plain;
+use crate::settings::table::*;
 use crate::{Blame, Job, Observer, Schedule, Settings, Versions, bad_input, loras};
 
 const DEFAULT_SIDE: u32 = 1024;
 const DEFAULT_STEPS: usize = 24;
-const DEFAULT_CFG: f64 = 4.0;
 
 /// A seed for a user who gave none. It has 32 bits, because PyTorch's generator reads no more.
 pub fn draw_seed() -> u64 {
@@ -65,7 +65,7 @@ impl Planner {
 
     /// As [`job`](Self::job), with the seed to take if nothing gives one.
     pub fn job_or_seed(&mut self, given: &Settings, seed: u64) -> Result<Job> {
-        let preset = Settings::from_pairs(given.parsed("preset", values::preset).unwrap_or_default())?;
+        let preset = given.value(&PRESET).unwrap_or_default();
         let chosen = self.replayed(given)?.over(&preset);
         let Some(prompt) = chosen.get("prompt") else { bad_input!("there is no prompt; give one") };
         let start = self.inputs.start(&chosen, &*self.observer)?;
@@ -78,22 +78,20 @@ impl Planner {
         let (prompt, loras) = self.loras.of_job(prompt, &settings, &model)?;
         let mut job = Job {
             prompt,
-            negative: settings.get("negative").unwrap_or_default().to_owned(),
             width,
             height,
             seed: settings.seed().unwrap_or(seed),
-            cfg: settings.parsed("cfg", values::cfg).unwrap_or(DEFAULT_CFG),
             schedule: schedule(&settings, &sampler)?,
-            step_cache: step_cache(&settings, &sampler)?,
             sampler,
-            shift: settings.parsed("shift", values::shift).unwrap_or(DEFAULT_SHIFT),
             start,
             denoise: 1.0,
             hires: None,
             model,
             loras,
-            dtype: settings.parsed("dtype", values::dtype).flatten(),
+            dtype: settings.value(&DTYPE).flatten(),
+            plain: Plain::new(&settings),
         };
+        check_step_cache(&job)?;
         passes::complete(&mut job, &settings, &*self.observer)?;
         job.evaluations()?;
         if prompt::has_stray_parenthesis(&job.prompt) || prompt::has_stray_parenthesis(&job.negative) {
@@ -106,13 +104,12 @@ impl Planner {
     }
 
     fn model(&mut self, settings: &Settings) -> Result<Arc<Model>> {
-        let get = |name| settings.get(name).map(str::to_owned);
         let choice = ModelChoice {
-            model: get("model"),
-            dit: get("dit"),
-            text_encoder: get("text-encoder"),
-            vae: get("vae"),
-            tokenizers: get("tokenizers"),
+            model: settings.value(&MODEL),
+            dit: settings.value(&DIT),
+            text_encoder: settings.value(&TEXT_ENCODER),
+            vae: settings.value(&VAE),
+            tokenizers: settings.value(&TOKENIZERS),
         };
         if let Some((model, _)) = self.models.get(&choice) {
             return Ok(model.clone());
@@ -138,7 +135,7 @@ impl Planner {
 
     fn size(&self, settings: &Settings) -> (u32, u32) {
         let cell = LATENT_SCALE as u32;
-        let asked = ["width", "height"].map(|name| settings.parsed(name, values::side).unwrap_or(DEFAULT_SIDE));
+        let asked = [&WIDTH, &HEIGHT].map(|side| settings.value(side).unwrap_or(DEFAULT_SIDE));
         let [width, height] = asked.map(|side| (side + cell / 2) / cell * cell);
         if asked != [width, height] {
             let line = format!("{}x{} becomes {width}x{height}: sides are multiples of {cell}", asked[0], asked[1]);
@@ -149,32 +146,32 @@ impl Planner {
 }
 
 fn sampler(settings: &Settings) -> Result<Sampler> {
-    let mut sampler = settings.parsed("sampler", values::sampler).unwrap_or_default();
-    if let Some(window) = settings.parsed("window", values::window) {
+    let mut sampler = settings.value(&SAMPLER).unwrap_or_default();
+    if let Some(window) = settings.value(&WINDOW) {
         sampler = sampler.with_window(window)?;
     }
-    if let Some(degree) = settings.parsed("degree", values::degree) {
+    if let Some(degree) = settings.value(&DEGREE) {
         sampler = sampler.with_degree(degree)?;
     }
-    if let Some(gamma) = settings.parsed("gamma", values::gamma) {
+    if let Some(gamma) = settings.value(&GAMMA) {
         sampler = sampler.with_gamma(gamma)?;
     }
     Ok(sampler)
 }
 
-fn step_cache(settings: &Settings, sampler: &Sampler) -> Result<Option<usize>> {
-    let exact = settings.parsed("step-cache", values::step_cache).flatten();
-    if exact.is_some() && (sampler.is_stochastic() || sampler.evaluations_per_step() > 1) {
+fn check_step_cache(job: &Job) -> Result<()> {
+    let sampler = &job.sampler;
+    if job.step_cache > 0 && (sampler.is_stochastic() || sampler.evaluations_per_step() > 1) {
         bad_input!(
             "step-cache cannot forecast {sampler}, which adds noise or evaluates within a step; give --step-cache 0"
         );
     }
-    Ok(exact)
+    Ok(())
 }
 
 fn schedule(settings: &Settings, sampler: &Sampler) -> Result<Schedule> {
-    let (steps, scheduler) = (settings.parsed("steps", values::steps), settings.parsed("scheduler", values::scheduler));
-    match settings.parsed("sigmas", values::sigmas) {
+    let (steps, scheduler) = (settings.value(&STEPS), settings.value(&SCHEDULER));
+    match settings.value(&SIGMAS) {
         Some(_) if steps.is_some() || scheduler.is_some() => {
             bad_input!("sigmas take the place of steps and scheduler; give one or the other")
         }

@@ -8,9 +8,10 @@ use animaflow_ops::Precision;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::Job;
 use crate::loras::PendingLora;
 use crate::models::FileHash;
+use crate::settings::table::DTYPE;
+use crate::{Job, Value};
 
 /// The JSON in the PNG's `animaflow` text chunk.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -96,10 +97,14 @@ pub(crate) struct Provenance {
 impl Provenance {
     /// Waits for the hashes.
     pub fn record(&self, job: &Job) -> Result<Record> {
-        let settings = job.portable_settings().into_iter().chain([("dtype", self.precision.to_string())]);
+        let settings = job.portable_settings().into_iter().chain([(DTYPE.name, self.precision.to_string())]);
         let networks = self.files.iter().map(|(role, file)| Ok(((*role).to_owned(), file.wait()?)));
-        let pictures =
-            job.input_pictures().into_iter().map(|(role, picture)| Ok((role.to_owned(), picture.file.clone())));
+        let pictures = job.facts().into_iter().filter_map(|fact| match fact.value {
+            Value::Picture(picture) => Some(Ok((fact.spec.name.to_owned(), picture.file.clone()))),
+            // The engine has started to hash the weights that it opened.
+            Value::Model(_) | Value::ModelPart(_) | Value::Lora(_) => None,
+            Value::Text(_) | Value::Implied(_) => None,
+        });
         Ok(Record {
             format: Record::FORMAT,
             program: concat!("animaflow ", env!("CARGO_PKG_VERSION")).to_owned(),

@@ -47,8 +47,8 @@ pub fn sample(job: &Job, field: &mut dyn Field, noise: &Tensor, origin: Option<&
     let plan = job.sampler.plan(&sigmas, job.shift)?;
     let step_noise = &mut Noise::for_steps(job.seed);
     let field: &mut dyn Field = match job.step_cache {
-        Some(exact) => &mut StepCache::new(field, exact),
-        None => field,
+        0 => field,
+        exact => &mut StepCache::new(field, exact),
     };
     let Some((origin, mask)) = origin.and_then(|origin| Some((origin, origin.mask.as_ref()?))) else {
         return Ok(plan.run(field, start, step_noise)?);

@@ -19,7 +19,7 @@ pub(crate) use self::replay::Replays;
 use crate::loras::MAX_LORAS;
 use crate::record::LoraRecord;
 use crate::settings::values::{self, quote};
-use crate::settings::{Group, Spec};
+use crate::settings::{Spec, Stated};
 use crate::{Blame, FileRecord, Record, Settings};
 
 /// A PNG's settings in this program's terms, whichever program wrote them.
@@ -109,11 +109,7 @@ impl Metadata {
     /// Keeps a setting that describes the picture and is valid. A PNG comes from anyone, so it names no file to read and
     /// no amount of work.
     fn set(&mut self, key: &str, value: &str) {
-        const NOT_OF_A_PICTURE: [&str; 5] = ["count", "preset", "from", "image", "mask"];
-        let describes = |spec: &&Spec| match spec.group {
-            Group::Model => spec.name == "dtype",
-            _ => !NOT_OF_A_PICTURE.contains(&spec.name),
-        };
+        let describes = |spec: &&Spec| !spec.is_path() && spec.stated != Stated::Nowhere;
         let Some(spec) = Spec::find(key).filter(describes) else { return self.refuse(key, value) };
         match Settings::default().set(spec.name, value) {
             Ok(()) => drop(self.settings.insert(spec.name.to_owned(), value.to_owned())),

@@ -9,7 +9,8 @@ use anyhow::Result;
 
 use super::{FileClue, Metadata, loras};
 use crate::models::{self, Model};
-use crate::settings::values::{self, quote};
+use crate::settings::table::{FROM, IMAGE, MASK, SAMPLER, SCHEDULER};
+use crate::settings::values::quote;
 use crate::{Observer, Settings, bad_input, input};
 
 /// The settings that decide which files a replay has to find.
@@ -30,7 +31,7 @@ pub struct Replay {
 impl Replays {
     /// `None` if `given` names no PNG.
     pub fn get(&mut self, given: &Settings, observer: &dyn Observer) -> Result<Option<Arc<Replay>>> {
-        let Some(png) = given.parsed("from", values::picture).flatten() else { return Ok(None) };
+        let Some(png) = given.value(&FROM).flatten() else { return Ok(None) };
         let key =
             given.iter().filter(|(name, _)| ABOUT_FILES.contains(name)).map(|(name, value)| (name, value.to_owned()));
         let key: Vec<_> = key.collect();
@@ -52,11 +53,9 @@ impl Replays {
 impl Replay {
     /// `given` over the PNG's settings. A scheduler that was only its sampler's default does not bind another sampler.
     pub fn beneath(&self, given: &Settings) -> Settings {
-        let default_of = |settings: &Settings| {
-            settings.parsed("sampler", values::sampler).map(|sampler| sampler.default_scheduler())
-        };
+        let default_of = |settings: &Settings| settings.value(&SAMPLER).map(|sampler| sampler.default_scheduler());
         let mut recorded = self.settings.clone();
-        let was_default = recorded.parsed("scheduler", values::scheduler) == default_of(&recorded);
+        let was_default = recorded.value(&SCHEDULER) == default_of(&recorded);
         if was_default && default_of(given).is_some_and(|default| Some(default) != default_of(&recorded)) {
             recorded.remove("scheduler");
         }
@@ -111,15 +110,16 @@ impl Replay {
 
     /// A picture is looked for beside the PNG and in the current folder, and only its hash proves it.
     fn find_pictures(&mut self, given: &Settings, observer: &dyn Observer) -> Result<()> {
-        if given.parsed("image", values::picture) == Some(None) {
+        if given.value(&IMAGE) == Some(None) {
             self.settings.remove("denoise");
             return Ok(());
         }
-        for role in ["image", "mask"] {
+        for setting in [&IMAGE, &MASK] {
+            let role = setting.name;
             let Some(clue) = self.metadata.files.get(role) else { continue };
             let png = self.png.display();
             let is_it = |path: &Path| input::hash_of(path).is_ok_and(|hash| clue.sha256.as_ref() == Some(&hash));
-            match given.parsed(role, values::picture) {
+            match given.value(setting) {
                 Some(Some(path)) if clue.sha256.is_some() && path.is_file() && !is_it(&path) => {
                     observer
                         .notice(&format!("{png} was made with the {role} {clue}; using {} instead", path.display()));

@@ -1,28 +1,22 @@
 //! The one parser of job settings. Flags, prompt files, sweeps, presets and PNG records all come through here.
 
-mod options;
+mod spec;
+pub mod table;
 pub mod values;
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-pub use self::options::{Group, OPTIONS, Spec};
+pub use self::spec::{Group, Kind, Role, Setting, Spec, Stated};
+use self::table::{COUNT, HEIGHT, SEED, SIZE, WIDTH};
+pub use self::table::{OPTIONS, Plain};
 use crate::{BadInput, bad_input};
 
 /// Settings by long option name. Each value has been checked on its own; a [`Planner`](crate::Planner) checks them
 /// together.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Settings(BTreeMap<&'static str, Vec<String>>);
-
-/// A setting on the left, given in a higher layer, hides those on the right in lower layers.
-const OVERRULES: [(&str, &[&str]); 5] = [
-    ("steps", &["sigmas"]),
-    ("scheduler", &["sigmas"]),
-    ("denoise", &["sigmas"]),
-    ("sigmas", &["steps", "scheduler", "denoise"]),
-    ("sampler", &["window", "degree", "gamma"]),
-];
 
 impl Settings {
     pub fn from_pairs<K: AsRef<str>, V: AsRef<str>>(pairs: impl IntoIterator<Item = (K, V)>) -> Result<Self> {
@@ -36,11 +30,11 @@ impl Settings {
     /// Sets a value, or adds one to a repeatable setting. The key's letter case does not matter, nor `_` for `-`.
     pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
         let spec = Spec::named(key)?;
-        let value = if spec.group == Group::Text { value } else { value.trim() };
+        let value = if spec.kind == Kind::Text { value } else { value.trim() };
         (spec.check)(value).map_err(|cause| BadInput(format!("{}: {cause:#}", spec.name)))?;
-        if spec.name == "size" {
+        if *spec == *SIZE {
             let (width, height) = values::size(value)?;
-            self.0.extend([("width", vec![width.to_string()]), ("height", vec![height.to_string()])]);
+            self.0.extend([(WIDTH.name, vec![width.to_string()]), (HEIGHT.name, vec![height.to_string()])]);
             return Ok(());
         }
         let values = self.0.entry(spec.name).or_default();
@@ -73,8 +67,9 @@ impl Settings {
     /// These settings, with `lower` filling the gaps. A list replaces a lower list; it does not join it.
     pub fn over(&self, lower: &Self) -> Self {
         let mut merged = lower.clone();
-        for (_, hidden) in OVERRULES.iter().filter(|(name, _)| self.0.contains_key(name)) {
-            hidden.iter().for_each(|name| merged.remove(name));
+        for given in OPTIONS.iter().filter(|spec| self.0.contains_key(spec.name)) {
+            let parts = OPTIONS.iter().filter(|part| part.stated == Stated::Within(given.name)).map(|part| &part.name);
+            given.hides.iter().chain(parts).for_each(|name| merged.remove(name));
         }
         merged.0.extend(self.0.clone());
         merged
@@ -82,23 +77,22 @@ impl Settings {
 
     /// How many pictures are asked for.
     pub fn count(&self) -> u64 {
-        self.parsed("count", values::count).unwrap_or(1)
+        self.value(&COUNT).unwrap_or(1)
     }
 
     pub fn seed(&self) -> Option<u64> {
-        self.parsed("seed", values::seed).flatten()
+        self.value(&SEED).flatten()
     }
 
-    /// `parse` is the function that checked the value when it was set.
-    pub(crate) fn parsed<T>(&self, name: &str, parse: impl Fn(&str) -> Result<T>) -> Option<T> {
-        self.get(name).and_then(|value| parse(value).ok())
+    pub fn value<T>(&self, setting: &Setting<T>) -> Option<T> {
+        self.get(setting.name).and_then(|value| (setting.read)(value).ok())
     }
 }
 
 impl Spec {
     pub(crate) fn find(key: &str) -> Option<&'static Self> {
         let name = key.trim().to_lowercase().replace(['_', ' '], "-");
-        OPTIONS.iter().find(|spec| spec.name == name || spec.aliases.contains(&name.as_str()))
+        OPTIONS.iter().copied().find(|spec| spec.name == name || spec.aliases.contains(&name.as_str()))
     }
 
     /// The option that a user means by `key`, or an error that suggests the nearest.

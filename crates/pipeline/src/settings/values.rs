@@ -11,6 +11,8 @@ use animaflow_ops::Precision;
 use animaflow_sampler::{DEGREES, GAMMAS, SHIFTS, STEPS, Sampler, Scheduler, StepCache, WINDOWS, check_sigmas};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
+use super::Settings;
+
 pub const SIDES: RangeInclusive<u32> = 16..=4096;
 const COUNTS: RangeInclusive<u64> = 1..=1_000_000;
 const CFGS: RangeInclusive<f64> = 0.0..=100.0;
@@ -26,8 +28,8 @@ pub fn within<T: FromStr + PartialOrd + Display>(text: &str, kind: &str, range: 
     value.with_context(|| format!("{} is not a {kind} from {} to {}", quote(text), range.start(), range.end()))
 }
 
-pub fn prompt(text: &str) -> Result<()> {
-    animaflow_anima::prompt::parse(text).map(drop)
+pub fn prompt(text: &str) -> Result<String> {
+    animaflow_anima::prompt::parse(text).map(|_| text.to_owned())
 }
 
 pub fn side(text: &str) -> Result<u32> {
@@ -54,8 +56,8 @@ pub fn steps(text: &str) -> Result<usize> {
 }
 
 /// 0 turns the cache off.
-pub fn step_cache(text: &str) -> Result<Option<usize>> {
-    (text != "0").then(|| within(text, "whole number", StepCache::FEWEST_EXACT..=*STEPS.end())).transpose()
+pub fn step_cache(text: &str) -> Result<usize> {
+    if text == "0" { Ok(0) } else { within(text, "whole number", StepCache::FEWEST_EXACT..=*STEPS.end()) }
 }
 
 pub fn cfg(text: &str) -> Result<f64> {
@@ -138,8 +140,7 @@ pub fn dtype(text: &str) -> Result<Option<Precision>> {
     }
 }
 
-/// The preset's names and values.
-pub fn preset(text: &str) -> Result<Vec<(&'static str, String)>> {
+pub fn preset(text: &str) -> Result<Settings> {
     static PRESETS: LazyLock<BTreeMap<String, toml::Table>> = LazyLock::new(|| {
         toml::from_str(include_str!("../../../../configs/presets.toml")).expect("a test reads the presets")
     });
@@ -147,5 +148,5 @@ pub fn preset(text: &str) -> Result<Vec<(&'static str, String)>> {
         anyhow!("{} is not one of {}", quote(text), PRESETS.keys().cloned().collect::<Vec<_>>().join(", "))
     })?;
     let text = |value: &toml::Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    Ok(table.iter().map(|(key, value)| (key.as_str(), text(value))).collect())
+    Settings::from_pairs(table.iter().map(|(key, value)| (key, text(value))))
 }

@@ -34,7 +34,7 @@ fn the_parameters_alone_give_the_same_job() {
         &[("hires", "24x16"), ("hires-denoise", "0.2")],
     ];
     for case in cases {
-        let given = [&[("size", "16x16")], case].concat();
+        let given = [&[("size", "16x16"), ("dtype", "f32")], case].concat();
         let text = parameters(&studio.save("a.png", &given));
         let again = studio.plan(&[("from", &studio.write("b.png", &png_with(16, &[("parameters", &text)])))]).unwrap();
         assert!(!studio.heard().contains("cannot honour"));

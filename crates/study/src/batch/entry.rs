@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::fmt::Display;
 
 use animaflow_pipeline::Settings;
-use animaflow_pipeline::settings::Spec;
 use animaflow_pipeline::settings::values::{self, quote};
+use animaflow_pipeline::settings::{Kind, Spec};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::Wildcards;
@@ -110,8 +110,8 @@ impl Entry {
         match Key::named(key) {
             Ok(key) if key.name() == "lora" && values.is_empty() => self.has_no_loras = true,
             Ok(known) if known.is_repeatable() => values.iter().for_each(|value| self.set(line, key, value)),
-            Ok(Key::Setting(Spec { value_name: "LIST", .. })) => self.set(line, key, &values.join(",")),
-            Ok(Key::Setting(Spec { value_name: "WxH", .. })) => self.set(line, key, &values.join("x")),
+            Ok(Key::Setting(Spec { kind: Kind::Numbers, .. })) => self.set(line, key, &values.join(",")),
+            Ok(Key::Setting(Spec { kind: Kind::Size, .. })) => self.set(line, key, &values.join("x")),
             Ok(key) => self.refuse(line, format!("{} takes one value, not a list", key.name())),
             Err(error) => self.refuse(line, error),
         }
@@ -156,14 +156,14 @@ impl Entry {
 fn plain_number<'a>(spec: &Spec, value: &'a str) -> Result<Cow<'a, str>> {
     let is_digits = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
     let parts = value.trim().split_once(['.', ',']).filter(|(whole, _)| is_digits(whole.trim_start_matches('-')));
-    Ok(match (spec.value_name, parts) {
-        ("N", Some((whole, "0" | "00"))) => whole.into(),
-        ("N", Some((_, rest))) if rest.contains("E+") => bail!(
+    Ok(match (spec.kind, parts) {
+        (Kind::Whole, Some((whole, "0" | "00"))) => whole.into(),
+        (Kind::Whole, Some((_, rest))) if rest.contains("E+") => bail!(
             "{}: a spreadsheet has rounded {}; format the column as text and enter the number again",
             spec.name,
             quote(value)
         ),
-        ("X", Some((whole, fraction))) => format!("{whole}.{fraction}").into(),
+        (Kind::Number, Some((whole, fraction))) => format!("{whole}.{fraction}").into(),
         _ => value.into(),
     })
 }

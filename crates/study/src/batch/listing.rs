@@ -1,6 +1,6 @@
 //! What a dry run says of each picture.
 
-use animaflow_pipeline::models::ModelChoice;
+use animaflow_pipeline::Value::{Implied, ModelPart, Picture};
 use animaflow_pipeline::settings::OPTIONS;
 use serde_json::{Value, json};
 
@@ -33,16 +33,12 @@ impl Planned {
     }
 
     fn settings(&self, with_seed: bool) -> Vec<(&'static str, String)> {
-        let job = &self.job;
-        let mut settings = job.portable_settings();
-        settings.retain(|(name, _)| with_seed || *name != "seed");
-        settings.push(("model", job.model.name().to_owned()));
-        let ModelChoice { text_encoder, vae, tokenizers, .. } = job.model.choice();
-        let parts = [("text-encoder", text_encoder), ("vae", vae), ("tokenizers", tokenizers)];
-        settings.extend(parts.into_iter().filter_map(|(name, file)| Some((name, file.clone()?))));
-        settings.extend(job.loras.iter().map(|lora| ("lora", lora.to_string())));
-        settings.extend(job.dtype.map(|precision| ("dtype", precision.to_string())));
-        settings.extend(job.input_pictures().into_iter().map(|(role, file)| (role, file.path.display().to_string())));
+        let facts = self.job.facts().into_iter().filter(|fact| with_seed || fact.spec.name != "seed");
+        let mut settings = Vec::from_iter(facts.filter_map(|fact| match fact.value {
+            Implied(_) => None,
+            ModelPart(_) | Picture(_) => Some((fact.spec.name, fact.located())),
+            _ => Some((fact.spec.name, fact.shown())),
+        }));
         match &self.output {
             Output::Automatic => {}
             Output::Beside(name) => settings.push(("output", name.folder().to_owned())),

@@ -12,7 +12,8 @@ mod thumbnails;
 
 use std::path::{Path, PathBuf};
 
-use animaflow_pipeline::{Job, files};
+pub use animaflow_pipeline::settings::Role;
+use animaflow_pipeline::{Job, Value, files};
 use anyhow::Result;
 
 use self::layout::Layout;
@@ -22,17 +23,6 @@ use crate::run::{Made, Status};
 use crate::score::{Metric, Scores};
 
 pub const FILES: [&str; 4] = ["results.csv", "summary.csv", "sheet.png", "report.html"];
-
-/// What a change along an axis means for a comparison.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    /// Another case of the same question, such as a seed. Scores are averaged over these.
-    Repeat,
-    /// Another question, such as CFG. It has its own references and its own plots.
-    Question,
-    /// Another way to answer it, such as a sampler. It shares the reference, and is a line in the plots.
-    Method,
-}
 
 /// An axis with more than one value.
 pub struct Dimension {
@@ -124,15 +114,10 @@ impl Dimension {
 }
 
 impl Entry<'_> {
-    /// With names in place of paths.
+    /// Those that the job states.
     fn settings(&self) -> Vec<(&'static str, String)> {
-        let job = self.job;
-        let loras: Vec<_> = job.loras.iter().map(|lora| format!("{}:{}", lora.file.stem(), lora.strength)).collect();
-        let mut settings = vec![("model", job.model.name().to_owned()), ("lora", loras.join(" + "))];
-        settings.extend(job.input_pictures().into_iter().map(|(role, picture)| (role, picture.file.name.clone())));
-        settings.extend(job.dtype.map(|precision| ("dtype", precision.to_string())));
-        settings.extend(job.portable_settings());
-        settings
+        let stated = self.job.facts().into_iter().filter(|fact| !matches!(fact.value, Value::Implied(_)));
+        stated.map(|fact| (fact.spec.name, fact.shown())).collect()
     }
 
     pub fn made(&self) -> Option<&Made> {

@@ -1,12 +1,16 @@
 //! `results.csv` and `summary.csv`.
 
+use std::path::is_separator;
+
+use animaflow_pipeline::Job;
+use animaflow_pipeline::settings::Spec;
 use anyhow::Result;
 
 use super::summary::Panel;
 use super::{Entry, Results};
 
-/// The settings that have a column whether or not they vary.
-const SETTINGS: [&str; 11] =
+/// The first settings of a row. Scripts may count on their places; the others follow.
+const LEADING: [&str; 11] =
     ["sampler", "steps", "cfg", "seed", "scheduler", "shift", "size", "model", "lora", "prompt", "negative"];
 
 /// One record, with its line break.
@@ -28,21 +32,24 @@ pub fn score_cell(value: Option<f64>) -> String {
 
 /// A row for each finished picture.
 pub fn results(results: &Results) -> Result<String> {
+    let settings: Vec<_> =
+        LEADING.into_iter().chain(Job::column_names().filter(|name| !LEADING.contains(name))).collect();
     let dimensions = results.dimensions.iter().enumerate();
-    let others: Vec<_> = dimensions.filter(|(_, axis)| !SETTINGS.contains(&axis.name.as_str())).collect();
-    let (numbers, words) = SETTINGS.split_at(4);
+    let others: Vec<_> = dimensions.filter(|(_, axis)| !settings.contains(&axis.name.as_str())).collect();
+    let (numbers, words) = settings.split_at(4);
     let names =
         numbers.iter().copied().chain(["nfe", "seconds"]).chain(results.metrics.iter().map(|metric| metric.key()));
     let names = names.chain(["file", "reference"]).chain(words.iter().copied());
     let mut table = csv_line(names.chain(others.iter().map(|(_, axis)| axis.name.as_str())).map(str::to_owned))?;
     for (entry, place) in results.pictures() {
         let Some(made) = entry.made() else { continue };
-        let settings = entry.settings();
+        let settings = entry.job.columns();
         let setting = |&name: &&str| match (name, written(results, name, place)) {
             // Files in two folders may have one name.
             ("model", Some(name)) => text_cell(name),
-            ("lora", Some(paths)) if paths.contains(std::path::is_separator) => text_cell(paths),
-            ("steps", _) => entry.job.steps().to_string(),
+            (_, Some(paths)) if paths.contains(is_separator) && Spec::named(name).is_ok_and(Spec::is_path) => {
+                text_cell(paths)
+            }
             _ => settings.iter().find(|(key, _)| *key == name).map(|(_, value)| text_cell(value)).unwrap_or_default(),
         };
         let mut row: Vec<_> = numbers.iter().map(setting).collect();

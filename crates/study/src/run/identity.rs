@@ -5,7 +5,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use animaflow_pipeline::models::{FileHash, ModelChoice};
-use animaflow_pipeline::{Blame, Job, LoraChoice, Observer, Versions};
+use animaflow_pipeline::settings::Group;
+use animaflow_pipeline::{Blame, Fact, Job, Observer, Value, Versions};
 use anyhow::Result;
 use sha2::{Digest, Sha256};
 
@@ -41,18 +42,19 @@ impl fmt::Display for JobId {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Weights {
     pub model: ModelChoice,
-    loras: Vec<LoraChoice>,
-    dtype: Option<String>,
+    settings: u128,
 }
 
 impl Weights {
     pub fn of(job: &Job) -> Self {
-        Self {
-            model: job.model.choice().clone(),
-            loras: job.loras.clone(),
-            dtype: job.dtype.map(|precision| precision.to_string()),
-        }
+        let facts = job.facts().into_iter().filter(|fact| fact.spec.group == Group::Model);
+        Self { model: job.model.choice().clone(), settings: located(facts) }
     }
+}
+
+/// Equal for facts that say the same of the same paths. Unlike a [`JobId`], it needs no file to be fetched or read.
+pub(crate) fn located<'a>(facts: impl IntoIterator<Item = Fact<'a>>) -> u128 {
+    digest(facts.into_iter().flat_map(|fact| [fact.spec.name.to_owned(), fact.located()]))
 }
 
 /// Gives jobs their ids. It fetches and hashes a model once, unless its files change.
@@ -67,14 +69,20 @@ impl Identifier {
     }
 
     pub fn id(&mut self, job: &Job) -> Result<JobId> {
-        let mut facts = job.portable_settings();
-        facts.extend(job.dtype.map(|precision| ("dtype", precision.to_string())));
-        facts.push(("model", self.model(job)?));
-        facts.extend(job.input_pictures().into_iter().map(|(role, picture)| (role, picture.file.sha256.clone())));
-        for lora in &job.loras {
-            // Asked for each time, since a trainer may rewrite the file between two lines of a stream.
-            let hash = FileHash::start(&lora.fetch(&*self.observer)?).wait().blame_input()?;
-            facts.push(("lora", format!("{hash}:{}", lora.strength)));
+        let mut facts = Vec::new();
+        for Fact { spec, value } in job.facts() {
+            let value = match value {
+                Value::Text(text) => text,
+                Value::Implied(_) | Value::ModelPart(_) => continue,
+                Value::Model(_) => self.model(job)?,
+                Value::Picture(picture) => picture.file.sha256.clone(),
+                // Asked for each time, since a trainer may rewrite the file between two lines of a stream.
+                Value::Lora(lora) => {
+                    let hash = FileHash::start(&lora.fetch(&*self.observer)?).wait().blame_input()?;
+                    format!("{hash}:{}", lora.strength)
+                }
+            };
+            facts.push((spec.name, value));
         }
         // Stable, so that the values of a repeated setting keep their order.
         facts.sort_by_key(|(name, _)| *name);

@@ -12,8 +12,8 @@ mod store;
 mod task;
 
 pub use self::folder::{Made, RunFolder, Status};
-pub(crate) use self::identity::digest;
 pub use self::identity::{Identifier, JobId, Weights};
+pub(crate) use self::identity::{digest, located};
 pub use self::runner::{Outcome, Report, Runner, Summary};
 pub use self::shard::Shard;
 pub use self::task::{Name, Task};

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use animaflow_pipeline::settings::{Group, OPTIONS, Spec};
+use animaflow_pipeline::settings::{Group, Kind, OPTIONS, Spec};
 use animaflow_pipeline::{Blame, Settings, bad_input};
 use anyhow::{Context, Result};
 
@@ -78,7 +78,7 @@ impl Axis {
         let Some(spec) = self.spec else { return (false, 2, false, 0) };
         let cost = match spec.group {
             Group::Model => 0,
-            Group::Text => 1,
+            _ if spec.kind == Kind::Text => 1,
             Group::Picture | Group::Sampling => 3,
         };
         let listed = OPTIONS.iter().position(|other| other.name == spec.name).unwrap_or_default();
@@ -88,7 +88,7 @@ impl Axis {
     pub fn dimension(&self, name: String, role: Role) -> Dimension {
         let mut values: Vec<_> = self.values.iter().map(|stack| stack.join(" + ")).collect();
         let file_name = |text: &String| Path::new(text).file_name().unwrap_or_default().to_string_lossy().into_owned();
-        if self.spec.is_some_and(is_path) {
+        if self.spec.is_some_and(Spec::is_path) {
             let names = self.values.iter().map(|stack| Vec::from_iter(stack.iter().map(file_name)).join(" + "));
             let names: Vec<_> = names.map(|name| name.replace(".safetensors", "")).collect();
             if names.iter().collect::<HashSet<_>>().len() == names.len() {
@@ -96,7 +96,7 @@ impl Axis {
             }
         }
         let shared = shared_beginning(&values);
-        let is_text = self.spec.is_none_or(|spec| spec.group == Group::Text);
+        let is_text = self.spec.is_none_or(|spec| spec.kind == Kind::Text);
         let shorten = |label: &String| {
             let rest = &label[shared..];
             let kept = &rest[..rest.floor_char_boundary(LONGEST_LABEL)];
@@ -110,25 +110,6 @@ impl Axis {
     }
 }
 
-/// Whether a setting says how the picture is approached, and not which picture it is. A reference has none of these,
-/// so a setting that trades accuracy for speed belongs here.
-pub fn is_method(spec: &Spec) -> bool {
-    match spec.group {
-        Group::Sampling => spec.name != "cfg",
-        Group::Picture => matches!(spec.name, "preset" | "hires-steps"),
-        Group::Text | Group::Model => false,
-    }
-}
-
-pub fn is_path(spec: &Spec) -> bool {
-    ["FILE", "DIR", "PNG"].iter().any(|kind| spec.value_name.contains(kind))
-}
-
-/// Whether one value of the setting is itself a list.
-pub fn takes_a_list(spec: &Spec) -> bool {
-    spec.repeatable || spec.value_name == "LIST"
-}
-
 fn check_count(name: &str, count: usize) -> Result<()> {
     if count > MOST_PICTURES {
         bad_input!("{name} has {count} values, and a sweep at most {MOST_PICTURES} pictures; give fewer");
@@ -138,10 +119,10 @@ fn check_count(name: &str, count: usize) -> Result<()> {
 
 /// The values that a text stands for. Commas separate numbers and names, and never split text or a path.
 fn items(spec: &Spec, text: &str) -> Result<Vec<String>> {
-    match spec.value_name {
-        "N" | "X" | "X|WxH" => numbers(text),
-        "NAME" | "WxH" | "TYPE" | "MODE" => Ok(list(text).map(str::to_owned).collect()),
-        name if name.contains(":STRENGTH") => {
+    match spec.kind {
+        Kind::Whole | Kind::Number | Kind::FactorOrSize => numbers(text),
+        Kind::Name | Kind::Size => Ok(list(text).map(str::to_owned).collect()),
+        Kind::PathAndStrength => {
             let mut splits = text.match_indices(':').map(|(at, _)| (&text[..at], &text[at + 1..]));
             match splits.find(|(_, strengths)| strengths.split(',').all(range::is_number_or_range)) {
                 Some((file, strengths)) => {
@@ -150,7 +131,7 @@ fn items(spec: &Spec, text: &str) -> Result<Vec<String>> {
                 None => Ok(vec![text.to_owned()]),
             }
         }
-        _ => Ok(vec![text.to_owned()]),
+        Kind::Text | Kind::Numbers | Kind::Path => Ok(vec![text.to_owned()]),
     }
 }
 

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use toml::de::{DeTable, DeValue};
 
 use super::Sweep;
-use super::axis::{Axis, takes_a_list};
+use super::axis::Axis;
 use crate::batch::{scalar, text_of};
 use crate::score::ClipSource;
 
@@ -95,7 +95,7 @@ impl Sweep {
 
 /// A list is an axis. Where one value is itself a list, as for `lora` and `sigmas`, an axis is a list of lists.
 fn stacks(spec: &Spec, value: &DeValue) -> Result<Vec<Vec<String>>> {
-    if !takes_a_list(spec) {
+    if !spec.takes_a_list() {
         return Ok(texts(value)?.into_iter().map(|text| vec![text]).collect());
     }
     let stack = |value: &DeValue| texts(value).map(|texts| if spec.repeatable { texts } else { vec![texts.join(",")] });

@@ -4,19 +4,16 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap, HashSet};
 use std::sync::Arc;
 
-use animaflow_pipeline::settings::{OPTIONS, Spec};
+use animaflow_pipeline::settings::{OPTIONS, Spec, Stated};
 use animaflow_pipeline::{Engine, Job, Observer, Planner, Settings, Silent, bad_input};
 use anyhow::{Context, Result};
 
-use super::axis::{Axis, Target, is_method, is_path};
+use super::axis::{Axis, Target};
 use super::estimate::effort;
 use super::{Reference, Sweep, first_values};
 use crate::report::{Dimension, Role, place_of};
-use crate::run::{Shard, Weights, digest};
+use crate::run::{Shard, Weights, located};
 use crate::score::{Networks, Sample};
-
-/// Settings that only Flow-WLS has. Other samplers of the same sweep run once, without them.
-const OF_THE_FIT: [&str; 3] = ["window", "degree", "gamma"];
 
 pub struct Plan {
     pub(super) axes: Vec<(Axis, Role)>,
@@ -66,7 +63,9 @@ impl Sweep {
                     job
                 }
                 Err(error) => {
-                    OF_THE_FIT.iter().for_each(|name| settings.remove(name));
+                    // Samplers that lack a parameter of the sweep run once, without it.
+                    let parameters = OPTIONS.iter().filter(|spec| spec.stated == Stated::Within("sampler"));
+                    parameters.for_each(|spec| settings.remove(spec.name));
                     let job = planner.job(&settings)?;
                     fit_refused.get_or_insert(error);
                     job
@@ -78,12 +77,12 @@ impl Sweep {
             let own_reference = match reference.settings(&job, &settings, &self.reference_with)? {
                 Some(settings) if references.contains_key(&settings) => Some(references[&settings]),
                 Some(settings) => {
-                    let item = items.add(quiet.job(&settings).context("the reference")?, &settings);
+                    let item = items.add(quiet.job(&settings).context("the reference")?);
                     Some(*references.entry(settings).or_insert(item))
                 }
                 None => None,
             };
-            let index = items.add(job, &settings);
+            let index = items.add(job);
             let item = &mut items.all[index];
             (item.cell, item.reference) = (item.cell.or(Some(cell)), own_reference);
             cells.push(index);
@@ -132,9 +131,8 @@ impl Sweep {
         let role = match axis.target() {
             Target::Setting(spec) if self.reference_with.get(spec.name).is_some() => Role::Method,
             Target::Setting(spec) if spec.name == "shift" && has_later_pass => Role::Question,
-            Target::Setting(spec) if is_method(spec) => Role::Method,
-            Target::Setting(spec) if !["prompt", "seed", "from", "image"].contains(&spec.name) => Role::Question,
-            Target::Setting(_) | Target::Phrase(_) => Role::Repeat,
+            Target::Setting(spec) => spec.role,
+            Target::Phrase(_) => Role::Repeat,
         };
         (axis, role)
     }
@@ -184,20 +182,16 @@ fn replace_phrases(settings: &mut Settings, axes: &[(Axis, Role)], place: &[usiz
 #[derive(Default)]
 struct Items {
     all: Vec<Item>,
-    known: HashMap<(usize, u128), usize>,
+    known: HashMap<u128, usize>,
     loads: HashMap<Weights, usize>,
 }
 
 impl Items {
     /// The index of the job, which may be there already.
-    fn add(&mut self, job: Job, settings: &Settings) -> usize {
-        let paths = OPTIONS.iter().filter(|spec| is_path(spec) && spec.name != "from");
-        let paths = paths.flat_map(|spec| settings.all(spec.name).iter().map(|path| (spec.name, path.clone())));
-        let facts: Vec<_> = job.portable_settings().into_iter().chain(paths).collect();
+    fn add(&mut self, job: Job) -> usize {
         let next = self.loads.len();
         let load = *self.loads.entry(Weights::of(&job)).or_insert(next);
-        let key = (load, digest(facts.iter().flat_map(|(name, value)| [*name, value.as_str()])));
-        *self.known.entry(key).or_insert_with(|| {
+        *self.known.entry(located(job.facts())).or_insert_with(|| {
             self.all.push(Item { job, cell: None, reference: None, load });
             self.all.len() - 1
         })

@@ -3,11 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use animaflow_pipeline::settings::Spec;
+use animaflow_pipeline::settings::{Role, Spec};
 use animaflow_pipeline::{Job, Schedule, Settings, bad_input};
 use anyhow::{Context, Result};
-
-use super::axis::is_method;
 
 /// A second-order rule whose own grid resolves the levels near 1, where a picture's composition is settled.
 const CONVERGED: (&str, &str) = ("guided_wls", "96");
@@ -64,7 +62,7 @@ impl Reference {
         let is_dropped = |name: &&str| match *name {
             // It decides where a pass that starts from a picture begins.
             "shift" => job.start.is_none() && job.hires.is_none(),
-            _ => *name == "from" || Spec::named(name).is_ok_and(is_method),
+            _ => *name == "from" || Spec::named(name).is_ok_and(|spec| spec.role == Role::Method),
         };
         let dropped: Vec<_> = settings.iter().map(|(name, _)| name).filter(is_dropped).collect();
         dropped.into_iter().for_each(|name| settings.remove(name));

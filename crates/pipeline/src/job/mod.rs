@@ -1,5 +1,8 @@
 //! Everything that one picture depends on.
 
+mod facts;
+
+use std::ops::Deref;
 use std::sync::Arc;
 
 use animaflow_anima::LATENT_SCALE;
@@ -7,24 +10,21 @@ use animaflow_ops::Precision;
 use animaflow_sampler::{Sampler, Scheduler, StepCache};
 use anyhow::Result;
 
+pub use self::facts::{Fact, Value};
 use crate::models::Model;
+use crate::settings::Plain;
 use crate::{Blame, InputPicture, LoraChoice};
 
 /// A complete and checked request for one picture. A [`Planner`](crate::Planner) makes it.
 #[derive(Clone, Debug)]
 pub struct Job {
     pub prompt: String,
-    pub negative: String,
     /// In pixels, each a multiple of 8.
     pub width: u32,
     pub height: u32,
     pub seed: u64,
-    pub cfg: f64,
     pub sampler: Sampler,
     pub schedule: Schedule,
-    pub shift: f64,
-    /// After this many steps of a pass, every other velocity is forecast.
-    pub step_cache: Option<usize>,
     pub start: Option<Start>,
     /// How much of the schedule is run, as in ComfyUI. It is 1 unless there is a `start`.
     pub denoise: f64,
@@ -34,6 +34,16 @@ pub struct Job {
     pub loras: Vec<LoraChoice>,
     /// `None` is the device's best.
     pub dtype: Option<Precision>,
+    pub plain: Plain,
+}
+
+/// So that `job.cfg` reads like `job.seed`.
+impl Deref for Job {
+    type Target = Plain;
+
+    fn deref(&self) -> &Plain {
+        &self.plain
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -84,12 +94,6 @@ impl Job {
         Some(Self { width, height, denoise, schedule, start: None, hires: None, ..self.clone() })
     }
 
-    /// The pictures that the job reads, by the option that names each.
-    pub fn input_pictures(&self) -> Vec<(&'static str, &InputPicture)> {
-        let Some(Start { image, mask }) = &self.start else { return Vec::new() };
-        [("image", &**image)].into_iter().chain(mask.as_deref().map(|mask| ("mask", mask))).collect()
-    }
-
     /// The first pass's noise levels, ending in 0.
     pub fn sigmas(&self) -> Result<Vec<f64>> {
         match &self.schedule {
@@ -104,7 +108,7 @@ impl Job {
     pub fn evaluations(&self) -> Result<usize> {
         let second = self.second_pass().map_or(Ok(0), |pass| pass.evaluations())?;
         let requests = self.sampler.evaluations(&self.sigmas()?);
-        Ok(self.step_cache.map_or(requests, |exact| StepCache::evaluations(requests, exact)) + second)
+        Ok(second + if self.step_cache == 0 { requests } else { StepCache::evaluations(requests, self.step_cache) })
     }
 
     pub fn is_guided(&self) -> bool {
@@ -113,36 +117,5 @@ impl Job {
 
     pub(crate) fn latent_size(&self) -> (usize, usize) {
         (self.height as usize / LATENT_SCALE, self.width as usize / LATENT_SCALE)
-    }
-
-    /// The settings that make this job again, given the same files and precision. None of them is a path.
-    pub fn portable_settings(&self) -> Vec<(&'static str, String)> {
-        let mut settings = vec![
-            ("prompt", self.prompt.clone()),
-            ("negative", self.negative.clone()),
-            ("size", format!("{}x{}", self.width, self.height)),
-            ("seed", self.seed.to_string()),
-            ("cfg", self.cfg.to_string()),
-            ("sampler", self.sampler.to_string()),
-            ("shift", self.shift.to_string()),
-        ];
-        match &self.schedule {
-            Schedule::Rule { scheduler, steps } => {
-                settings.extend([("scheduler", scheduler.to_string()), ("steps", steps.to_string())]);
-                settings.extend(self.start.is_some().then(|| ("denoise", self.denoise.to_string())));
-            }
-            Schedule::Explicit(sigmas) => {
-                settings.push(("sigmas", sigmas.iter().map(f64::to_string).collect::<Vec<_>>().join(",")));
-            }
-        }
-        settings.extend(self.step_cache.map(|exact| ("step-cache", exact.to_string())));
-        if let Some(Hires { width, height, denoise, steps, factor }) = self.hires {
-            settings.extend([
-                ("hires", factor.map_or_else(|| format!("{width}x{height}"), |factor| factor.to_string())),
-                ("hires-denoise", denoise.to_string()),
-                ("hires-steps", steps.to_string()),
-            ]);
-        }
-        settings
     }
 }

@@ -1,0 +1,87 @@
+//! Every setting of a job. Flags, the keys of files, a sweep's axes and the columns of tables all come from here.
+//!
+//! A row has the help text, the type, the function that reads a value, and the name, group, kind and role. A row that
+//! ends in `=> field = default` needs nothing more: it is `job.field`, and part of the record and of the identity. The
+//! planner combines the others into the fields of [`Job`](crate::Job), which `job/facts.rs` describes.
+
+use std::path::PathBuf;
+
+use animaflow_ops::Precision;
+use animaflow_sampler::{DEFAULT_SHIFT, Sampler, Scheduler};
+
+use super::Stated::{Always, Nowhere, Within};
+use super::spec::settings;
+use super::values::{self, Enlargement};
+use super::{Group, Kind, Role, Setting, Settings, Spec};
+use crate::Fact;
+
+settings! {
+    /// What to draw; (word:1.3) gives a word more weight
+    PROMPT: String = values::prompt, ("prompt", Picture, Text, Repeat);
+    /// What to avoid [default: the model's own]
+    NEGATIVE: String = values::prompt, ("negative", Picture, Text, Question).short('n').also(&["negative-prompt"])
+        .stated(Always) => negative = String::new();
+    /// Sides from 16 to 4096, rounded to multiples of 8 [default: 1024x1024]
+    SIZE: (u32, u32) = values::size, ("size", Picture, Size, Question);
+    /// One side of --size
+    WIDTH: u32 = values::side, ("width", Picture, Whole, Question).stated(Within("size"));
+    /// The other side of --size
+    HEIGHT: u32 = values::side, ("height", Picture, Whole, Question).stated(Within("size"));
+    /// The same seed gives the same picture [default: drawn and shown]
+    SEED: Option<u64> = values::seed, ("seed", Picture, Whole, Repeat);
+    /// Make N pictures, with seeds S, S+1, ...
+    COUNT: u64 = values::count, ("count", Picture, Whole, Repeat).also(&["n-iter"]).stated(Nowhere);
+    /// A set of settings: paper, fast or stock
+    PRESET: Settings = values::preset, ("preset", Picture, Name, Method).stated(Nowhere);
+    /// Take the settings of a picture by animaflow, A1111 or ComfyUI; any flag overrides
+    FROM: Option<PathBuf> = values::picture, ("from", Picture, Path, Repeat).stated(Nowhere);
+    /// Start from this PNG, JPEG or WebP, and take its size
+    IMAGE: Option<PathBuf> = values::picture, ("image", Picture, Path, Repeat).also(&["init-image"]);
+    /// How far to move from --image, from 0 to 1 [default: 0.6; 1 with --mask]
+    DENOISE: f64 = values::denoise, ("denoise", Picture, Number, Question).also(&["denoising-strength"])
+        .hides(&["sigmas"]);
+    /// Repaint only where this picture is white or transparent
+    MASK: Option<PathBuf> = values::picture, ("mask", Picture, Path, Question);
+    /// Enlarge by this factor or to this size, and refine
+    HIRES: Enlargement = values::hires, ("hires", Picture, FactorOrSize, Question);
+    /// How far that pass moves [default: 0.35]
+    HIRES_DENOISE: f64 = values::denoise, ("hires-denoise", Picture, Number, Question);
+    /// That pass's steps [default: half of --steps]
+    HIRES_STEPS: usize = values::steps, ("hires-steps", Picture, Whole, Method);
+
+    /// [default: 24]
+    STEPS: usize = values::steps, ("steps", Sampling, Whole, Method).hides(&["sigmas"]);
+    /// Guidance, from 0 to 100; at 1 a step takes half the time [default: 4]
+    CFG: f64 = values::cfg, ("cfg", Sampling, Number, Question).also(&["cfg-scale"]).stated(Always) => cfg = 4.0;
+    /// `animaflow samplers` lists them [default: flow_wls_3]
+    SAMPLER: Sampler = values::sampler, ("sampler", Sampling, Name, Method).also(&["sampler-name"]);
+    /// Where the noise levels lie [default: simple; guided_wls has its own]
+    SCHEDULER: Scheduler = values::scheduler, ("scheduler", Sampling, Name, Method).hides(&["sigmas"]);
+    /// Higher values put more of the steps at high noise [default: 3]
+    SHIFT: f64 = values::shift, ("shift", Sampling, Number, Method).stated(Always) => shift = DEFAULT_SHIFT;
+    /// Explicit noise levels, as in 1,0.9,0.5,0, in place of --steps and --scheduler
+    SIGMAS: Vec<f64> = values::sigmas, ("sigmas", Sampling, Numbers, Method).hides(&["steps", "scheduler", "denoise"]);
+    /// How many velocities Flow-WLS fits [default: the number in its name]
+    WINDOW: usize = values::window, ("window", Sampling, Whole, Method).stated(Within("sampler"));
+    /// The degree of Flow-WLS's polynomial [default: 2]
+    DEGREE: usize = values::degree, ("degree", Sampling, Whole, Method).stated(Within("sampler"));
+    /// What each older velocity counts for in Flow-WLS [default: 0.85]
+    GAMMA: f64 = values::gamma, ("gamma", Sampling, Number, Method).stated(Within("sampler"));
+    /// Lossy: after N steps, forecast every other one instead of running the model [default: 0, off]
+    STEP_CACHE: usize = values::step_cache, ("step-cache", Sampling, Whole, Method) => step_cache = 0;
+
+    /// A name from `animaflow models`, or a ComfyUI models folder [default: Anima Aesthetic]
+    MODEL: String = values::path, ("model", Model, Path, Question).placeholder("NAME|DIR");
+    /// A LoRA, by its path or its name in the model folder's loras/; repeat for several
+    LORA: () = values::lora, ("lora", Model, PathAndStrength, Question).also(&["loras"]).repeated();
+    /// The diffusion model, such as a fine-tune
+    DIT: String = values::path, ("dit", Model, Path, Question);
+    /// The Qwen3 text encoder
+    TEXT_ENCODER: String = values::path, ("text-encoder", Model, Path, Question);
+    /// The VAE
+    VAE: String = values::path, ("vae", Model, Path, Question);
+    /// A folder with qwen.json and t5.json
+    TOKENIZERS: String = values::path, ("tokenizers", Model, Path, Question).placeholder("DIR");
+    /// auto, f32, bf16 or f16 [default: auto, the fastest that the device has]
+    DTYPE: Option<Precision> = values::dtype, ("dtype", Model, Name, Question).placeholder("TYPE");
+}
