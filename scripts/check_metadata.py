@@ -5,6 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from PIL import Image
 from sd_parsers import ParserManager
 
 PROMPTS = [
@@ -13,14 +14,19 @@ PROMPTS = [
 ]
 NEGATIVE = "blurry, jpeg artifacts,\nsepia"
 SAMPLERS = {"er_sde": "ER SDE", "flow_wls_5:gamma=0.7": "flow_wls_5"}
+OPENED: list[Image.Image] = []
 
 
-def check(binary: str, png: Path, prompt: str, sampler: str, title: str) -> None:
+def check(binary: str, file: Path, prompt: str, sampler: str, title: str) -> None:
     options = ["--model", "demo", "--size", "32x16", "--steps", "2", "--cfg", "4.5", "--seed", "7", "--overwrite"]
-    subprocess.run([binary, "generate", prompt, "-n", NEGATIVE, "--sampler", sampler, "-o", png, *options], check=True)
-    info = ParserManager().parse(png)
+    options += ["-n", NEGATIVE]
+    subprocess.run([binary, "generate", prompt, "--sampler", sampler, "-o", file, *options], check=True)
+    # sd-parsers caches Exif by an image's address, so each image stays alive.
+    OPENED.append(Image.open(file))
+    OPENED[-1].load()
+    info = ParserManager().parse(OPENED[-1])
     if info is None:
-        sys.exit(f"sd-parsers found nothing for {prompt!r}")
+        sys.exit(f"sd-parsers found nothing in {file.name} for {prompt!r}")
     (read,) = info.samplers
     found = [info.full_prompt, info.full_negative_prompt, read.name, read.parameters, info.metadata["Size"]]
     found += [(model.name, len(model.hash or "")) for model in info.models]
@@ -33,8 +39,9 @@ def check(binary: str, png: Path, prompt: str, sampler: str, title: str) -> None
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for prompt, (sampler, title) in zip(PROMPTS, SAMPLERS.items(), strict=True):
-            check(sys.argv[1], Path(folder) / "picture.png", prompt, sampler, title)
-    print("sd-parsers reads back the prompts and the settings")
+            for ending in ["png", "jpg", "webp"]:
+                check(sys.argv[1], Path(folder) / f"picture.{ending}", prompt, sampler, title)
+    print("sd-parsers reads back the prompts and the settings of PNG, JPEG and WebP")
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ mod vocab_files;
 pub use adapter::Adapter;
 pub use checkpoint::{Part, Weights, check_fit};
 pub use dit::{Conditioning, Dit, Stepper};
-pub use lora::{Lora, Patched};
+pub use lora::{Lora, Patched, Strength};
 pub use patches::Grid;
 pub use qwen::Qwen;
 pub use source::Source;

@@ -1,12 +1,10 @@
 //! `animaflow bench`.
 
-use std::sync::Arc;
-
-use animaflow_pipeline::{Engine, Planner, Settings, Silent};
+use animaflow_pipeline::{Engine, Settings};
 use anyhow::Result;
 
 use crate::flags::{DeviceFlag, JobFlags};
-use crate::progress::Progress;
+use crate::setup::Setup;
 
 /// A guided step on prompts of ordinary length, whatever the model recommends.
 const WORKLOAD: [(&str, &str); 3] = [
@@ -32,8 +30,10 @@ pub struct Args {
     device: DeviceFlag,
 }
 
-pub fn run(args: &Args, progress: &Arc<Progress>) -> Result<()> {
-    let job = Planner::new(Arc::new(Silent)).job(&args.job.settings()?.over(&Settings::from_pairs(WORKLOAD)?))?;
+pub fn run(args: &Args, setup: &Setup) -> Result<()> {
+    let progress = &setup.progress;
+    let settings = args.job.settings(None, &**progress)?.over(&Settings::from_pairs(WORKLOAD)?);
+    let job = setup.planner(args.device.device).quiet().job(&settings)?;
     let result = Engine::new(args.device.device, progress.clone())?.benchmark(&job, args.runs.into())?;
     if args.json {
         return progress.result(&serde_json::to_string(&result)?);

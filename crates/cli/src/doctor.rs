@@ -2,11 +2,12 @@
 
 use std::io::{self, Write};
 
-use animaflow_ops::{Backend, Precision, best_precision, free_memory, open_device, slow_build_advice};
-use animaflow_pipeline::Blame;
+use animaflow_ops::{Backend, Precision, best_precision, card_capacity, free_memory, open_device, slow_build_advice};
+use animaflow_pipeline::{Blame, Config};
 use anyhow::{Result, ensure};
 
 use crate::flags::DeviceFlag;
+use crate::setup::Setup;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -14,10 +15,18 @@ pub struct Args {
     device: DeviceFlag,
 }
 
-pub fn run(args: &Args) -> Result<()> {
+pub fn run(args: &Args, Setup { config, .. }: &Setup) -> Result<()> {
     let mut out = io::stdout().lock();
     writeln!(out, "animaflow {} on {} {}", env!("CARGO_PKG_VERSION"), std::env::consts::OS, std::env::consts::ARCH)?;
     writeln!(out, "cores: {}", std::thread::available_parallelism()?)?;
+    match Config::usual_path() {
+        Some(path) if path == config.path && path.exists() => writeln!(out, "config: {}", path.display())?,
+        Some(path) => writeln!(out, "config: {} ({})", path.display(), if path.exists() { "not read" } else { "there is none" })?,
+        None => writeln!(out, "config: none; set XDG_CONFIG_HOME to have one")?,
+    }
+    if let Some(capacity) = card_capacity(args.device.device) {
+        writeln!(out, "this card's step noise: --step-noise cuda:{capacity}")?;
+    }
     if let Some(advice) = slow_build_advice() {
         writeln!(out, "{advice}")?;
     }

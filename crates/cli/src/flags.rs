@@ -1,7 +1,10 @@
 //! The flags that several commands share. Those of a job are made from the pipeline's table of settings.
 
+use std::path::{Path, PathBuf};
+
 use animaflow_pipeline::settings::{Group, OPTIONS, Spec};
-use animaflow_pipeline::{DeviceChoice, Settings};
+use animaflow_pipeline::{Config, DeviceChoice, Observer, Settings};
+use animaflow_study::batch::Wildcards;
 use anyhow::Result;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
@@ -10,8 +13,13 @@ use clap::{Arg, ArgAction, ArgMatches, Command};
 pub struct JobFlags(pub Vec<(&'static str, String)>);
 
 impl JobFlags {
-    pub fn settings(&self) -> Result<Settings> {
-        Settings::from_pairs(self.0.iter().map(|(name, value)| (name, value)))
+    pub fn settings(&self, prompt: Option<&String>, observer: &dyn Observer) -> Result<Settings> {
+        for pair in self.0.windows(2).filter(|pair| pair[0].0 == pair[1].0 && pair[0].1 != pair[1].1) {
+            if Spec::find(pair[0].0).is_some_and(|spec| !spec.repeatable) {
+                observer.notice(&format!("--{} is given more than once, and the last counts", pair[0].0));
+            }
+        }
+        Settings::from_pairs(self.0.iter().map(|(name, value)| (*name, value)).chain(prompt.map(|text| ("prompt", text))))
     }
 }
 
@@ -35,7 +43,7 @@ impl clap::Args for JobFlags {
                 .help(spec.help)
                 .help_heading(heading)
                 .allow_negative_numbers(true)
-                .action(if spec.repeatable { ArgAction::Append } else { ArgAction::Set })
+                .action(ArgAction::Append)
         }))
     }
 
@@ -62,4 +70,22 @@ pub struct DeviceFlag {
     /// auto, cpu, cuda or cuda:N
     #[arg(long, value_name = "DEVICE", default_value = "auto", help_heading = "Model")]
     pub device: DeviceChoice,
+}
+
+#[derive(clap::Args)]
+pub struct WildcardFlags {
+    /// What {a|b} and __file__ do: random, all (every combination) or off [default: random]
+    #[arg(long, value_name = "MODE")]
+    pub wildcards: Option<Wildcards>,
+    /// Where __file__ finds file.txt; repeat it for more [default: wildcards/ beside the prompt file, or here]
+    #[arg(long, value_name = "DIR")]
+    wildcard_dir: Vec<PathBuf>,
+}
+
+impl WildcardFlags {
+    /// The folders to search, for prompts that come from `file`, or else from the command line or standard input.
+    pub fn folders(&self, file: Option<&Path>, config: &Config) -> Vec<PathBuf> {
+        let beside = self.wildcard_dir.is_empty().then(|| file.and_then(Path::parent).unwrap_or(Path::new("")).join("wildcards"));
+        self.wildcard_dir.iter().chain(&beside).chain(&config.wildcard_folders).cloned().collect()
+    }
 }

@@ -1,8 +1,8 @@
 //! `animaflow info`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use animaflow_pipeline::{Dialect, FileClue, Metadata};
+use animaflow_pipeline::{FileClue, Metadata, bad_input, message};
 use anyhow::Result;
 
 use crate::progress::Progress;
@@ -11,30 +11,50 @@ const NAME_COLUMN: usize = 15;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A picture by animaflow, A1111 or ComfyUI
-    png: PathBuf,
-    /// Print one JSON object
+    /// Pictures by animaflow, ComfyUI, a WebUI or stable-diffusion.cpp, or workflows in API format
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Print a JSON object on a line for each
     #[arg(long)]
     json: bool,
 }
 
+/// A file that cannot be read does not keep the others from being shown.
 pub fn run(args: &Args, progress: &Progress) -> Result<()> {
-    let metadata = Metadata::read(&args.png)?;
-    if args.json {
-        return progress.result(&serde_json::to_string(&metadata)?);
+    let mut failed = 0;
+    for path in &args.files {
+        match Metadata::read(path) {
+            Ok(metadata) => progress.result(&args.describe(path, metadata)?)?,
+            Err(error) if args.files.len() == 1 => return Err(error),
+            Err(error) => {
+                progress.message(&format!("error: {}", message(&error)));
+                failed += 1;
+            }
+        }
     }
-    let line = |(name, value): &(String, String)| format!("{:NAME_COLUMN$} {}", shown(name), shown(value));
-    rows(metadata).iter().try_for_each(|row| progress.result(line(row).trim_end()))
+    if failed > 0 {
+        bad_input!("{failed} of {} files could not be read", args.files.len());
+    }
+    Ok(())
+}
+
+impl Args {
+    fn describe(&self, path: &Path, metadata: Metadata) -> Result<String> {
+        let path = path.to_string_lossy();
+        if self.json {
+            let mut object = serde_json::to_value(&metadata)?;
+            object["path"] = path.into();
+            return Ok(object.to_string());
+        }
+        let line = |name: &str, value: &str| format!("{:NAME_COLUMN$} {}", shown(name), shown(value)).trim_end().to_owned();
+        let lines = rows(metadata).iter().map(|(name, value)| line(name, value)).collect::<Vec<_>>().join("\n");
+        Ok(if self.files.len() == 1 { lines } else { format!("{}\n{lines}\n", line("file", &path)) })
+    }
 }
 
 fn rows(mut metadata: Metadata) -> Vec<(String, String)> {
     let row = |name: &str, value: String| (name.to_owned(), value);
-    let program = match (metadata.dialect, metadata.program) {
-        (Dialect::A1111, Some(version)) => format!("{version} (A1111's parameters)"),
-        (Dialect::A1111, None) => "A1111".to_owned(),
-        (Dialect::ComfyUi, _) => "ComfyUI".to_owned(),
-        (Dialect::Animaflow, program) => program.unwrap_or_default(),
-    };
+    let program = metadata.made_by();
     let mut rows: Vec<_> =
         ["prompt", "negative"].into_iter().filter_map(|name| metadata.settings.remove_entry(name)).collect();
     rows.extend(metadata.settings);

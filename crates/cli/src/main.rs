@@ -4,23 +4,31 @@ mod batch;
 mod bench;
 mod doctor;
 mod flags;
+mod gallery;
 mod generate;
 mod info;
+mod interactive;
+mod interrupt;
 mod models;
+mod output;
+mod preview;
 mod progress;
+mod run;
 mod samplers;
 mod score;
+mod setup;
 mod sweep;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use animaflow_pipeline::{files, is_bad_input, message};
+use animaflow_pipeline::{Config, is_bad_input, message};
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::progress::Progress;
+use crate::setup::Setup;
 
 /// The system allocator returns each large tensor to the kernel, which then has to clear it again.
 #[global_allocator]
@@ -28,7 +36,6 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const FAILED: u8 = 1;
 const BAD_INPUT: u8 = 2;
-const INTERRUPTED: i32 = 130;
 
 /// Text to PNG with the Anima model and the Flow-WLS sampler
 #[derive(Parser)]
@@ -36,23 +43,30 @@ const INTERRUPTED: i32 = 130;
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// Do not read the config file, whose place `animaflow doctor` shows
+    #[arg(long, global = true, help_heading = "Options")]
+    no_config: bool,
 }
 
 #[derive(Subcommand)]
 enum Command {
     /// Make a picture from a prompt
     Generate(generate::Args),
-    /// Show the settings that a PNG was made with
+    /// Keep the model loaded, and draw a picture for each line that you type
+    Interactive(interactive::Args),
+    /// Show the settings that pictures were made with
     Info(info::Args),
     /// Make the pictures of a prompt file, or those that an interrupted run left out
     Batch(batch::Args),
     /// Cross lists of settings, score the pictures, and write a table, a sheet and a report
     Sweep(sweep::Args),
+    /// Write gallery.html and index.csv for a folder of pictures
+    Gallery(gallery::Args),
     /// Score PNGs against a reference
     Score(score::Args),
     /// List the samplers, or show one sampler's weights
     Samplers(samplers::Args),
-    /// List the models, or download one
+    /// List the models and LoRAs, or download one
     Models(models::Args),
     /// Show the build, the device and the checks of its kernels
     Doctor(doctor::Args),
@@ -62,22 +76,26 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-fn run(command: Command, progress: &Arc<Progress>) -> Result<()> {
-    let on_interrupt = progress.clone();
-    ctrlc::set_handler(move || {
-        on_interrupt.clear();
-        files::exit_between_writes(INTERRUPTED)
-    })?;
-    match command {
-        Command::Generate(args) => generate::run(&args, progress),
+fn run(progress: &Arc<Progress>) -> Result<()> {
+    let arguments: Vec<_> = std::env::args_os().collect();
+    let given = Cli::command().get_matches_from(&arguments);
+    let (name, given) = given.subcommand().expect("clap requires one");
+    interrupt::listen(progress.clone())?;
+    let needs_config = !given.get_flag("no_config") && !["info", "gallery", "samplers", "completions"].contains(&name);
+    let config = Config::usual_path().filter(|_| needs_config).map(|path| Config::read(&path)).transpose()?;
+    let setup = &Setup { config: config.unwrap_or_default().into(), progress: progress.clone() };
+    match Cli::parse_from(setup.completed(arguments, &Cli::command(), name, given)?).command {
+        Command::Generate(args) => generate::run(&args, setup),
+        Command::Interactive(args) => interactive::run(&args, setup),
         Command::Info(args) => info::run(&args, progress),
-        Command::Batch(args) => batch::run(&args, progress),
-        Command::Sweep(args) => sweep::run(&args, progress),
-        Command::Score(args) => score::run(&args, progress),
+        Command::Batch(args) => batch::run(&args, setup),
+        Command::Sweep(args) => sweep::run(&args, given, setup),
+        Command::Gallery(args) => gallery::run(&args, progress),
+        Command::Score(args) => score::run(&args, setup),
         Command::Samplers(args) => samplers::run(&args),
-        Command::Models(args) => models::run(&args, &**progress),
-        Command::Doctor(args) => doctor::run(&args),
-        Command::Bench(args) => bench::run(&args, progress),
+        Command::Models(args) => models::run(&args, setup),
+        Command::Doctor(args) => doctor::run(&args, setup),
+        Command::Bench(args) => bench::run(&args, setup),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "animaflow", &mut script);
@@ -87,9 +105,8 @@ fn run(command: Command, progress: &Arc<Progress>) -> Result<()> {
 }
 
 fn main() -> ExitCode {
-    let command = Cli::parse().command;
     let progress = Arc::new(Progress::default());
-    let result = run(command, &progress);
+    let result = run(&progress);
     progress.clear();
     match result {
         Ok(()) => ExitCode::SUCCESS,

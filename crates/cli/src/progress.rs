@@ -1,139 +1,203 @@
 //! All that the user sees: results on standard output, progress and messages on standard error.
 
-use std::collections::HashSet;
 use std::io::{self, Write};
-use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use animaflow_pipeline::{Event, Job, Observer, Picture, Timings};
+use animaflow_pipeline::{Event, Notices, Observer};
 use anyhow::{Context, Result};
-use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
-use serde_json::Value;
+use indicatif::{DecimalBytes, HumanDuration, MultiProgress, ProgressBar, ProgressStyle};
+use serde_json::{Value, json};
 
 const STAGE: &str = "{spinner} {msg}";
-const SAMPLING: &str = "sampling {wide_bar} {pos}/{len}, {eta} left";
-const TRANSFER: &str = "{msg} {wide_bar} {decimal_bytes}/{decimal_total_bytes}, {decimal_bytes_per_sec}, {eta} left";
-const PICTURES: &str = "pictures {wide_bar} {pos}/{len}, {eta} left";
-/// After this many different notices the rest are not shown.
-const MOST_NOTICES: usize = 200;
+const COUNT: &str = "{msg} {wide_bar} {pos}/{len}{prefix}";
+const TRANSFER: &str = "{msg} {wide_bar} {decimal_bytes}/{decimal_total_bytes}, {decimal_bytes_per_sec}{prefix}";
+/// The seconds before the first line of a log, and between the later ones.
+const LOG_SECONDS: [u64; 2] = [10, 30];
 
-/// Bars are drawn only on a terminal.
+/// A terminal gets bars. Anything else gets a line now and then.
 #[derive(Default)]
 pub struct Progress {
     bars: MultiProgress,
     state: Mutex<State>,
+    /// What removes the preview, which stands between the last line and the bars.
+    eraser: Mutex<String>,
+    /// Set during work that Ctrl-C cancels.
+    is_cancelled: Mutex<Option<bool>>,
 }
 
 #[derive(Default)]
 struct State {
-    /// The current activity, under its template and message.
-    activity: Option<(&'static str, ProgressBar)>,
-    pictures: Option<ProgressBar>,
-    said: HashSet<String>,
+    pictures: Option<Meter>,
+    activity: Option<Meter>,
+    notices: Notices,
+    next_log: Option<Instant>,
+    /// If set, each step goes to standard output in a copy of this object.
+    step_report: Option<Value>,
+}
+
+struct Meter {
+    template: &'static str,
+    bar: ProgressBar,
+    /// When it began, and what was done by then, as in a resumed download.
+    start: (Instant, u64),
 }
 
 impl Progress {
-    /// Shows how far a run of several pictures has come.
-    pub fn pictures(&self, done: u64, total: u64) {
-        if total > 1 {
-            let mut state = self.state();
-            let bar = state.pictures.get_or_insert_with(|| self.bar(PICTURES, total, done));
-            bar.set_length(total);
-            bar.set_position(done);
-        }
+    /// During `work` the first Ctrl-C cancels the picture instead of ending the program.
+    pub fn cancellable<T>(&self, work: impl FnOnce() -> T) -> T {
+        *lock(&self.is_cancelled) = Some(false);
+        let result = work();
+        *lock(&self.is_cancelled) = None;
+        result
     }
 
-    /// Prints a picture's path or, with `json`, its object.
-    pub fn picture_done(&self, path: &Path, picture: &Picture, json: bool) -> Result<()> {
-        if !json {
-            return self.result(&path.to_string_lossy());
-        }
-        let object = describe(path, &picture.job, picture.pixels.dimensions(), picture.evaluations, picture.timings);
-        self.result(&object.to_string())
+    /// Says whether there was something to cancel.
+    pub fn cancel(&self) -> bool {
+        lock(&self.is_cancelled).as_mut().is_some_and(|is_cancelled| !std::mem::replace(is_cancelled, true))
+    }
+
+    pub fn report_steps_in(&self, object: Value) {
+        self.state().step_report = Some(object);
     }
 
     pub fn result(&self, line: &str) -> Result<()> {
-        self.bars.suspend(|| writeln!(io::stdout(), "{line}")).context("cannot write to standard output")
+        self.above_the_bars(String::new(), || writeln!(io::stdout(), "{line}")).context("cannot write to standard output")
     }
 
     /// A message that cannot be shown is no reason to stop.
     pub fn message(&self, line: &str) {
-        let _ = self.bars.suspend(|| writeln!(io::stderr(), "{line}"));
+        self.paint(format!("{line}\n").as_bytes(), String::new());
     }
 
+    /// Writes to standard error. `eraser` is written before whatever comes next.
+    pub fn paint(&self, bytes: &[u8], eraser: String) {
+        let _ = self.above_the_bars(eraser, || io::stderr().write_all(bytes));
+    }
+
+    fn above_the_bars(&self, eraser: String, write: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+        self.bars.suspend(|| {
+            let _ = io::stderr().write_all(std::mem::replace(&mut *lock(&self.eraser), eraser).as_bytes());
+            write()
+        })
+    }
+
+    /// Ends a piece of work: the bars go, folded notices are counted, and each notice may be shown again.
     pub fn clear(&self) {
         let mut state = self.state();
-        let bars = [state.activity.take().map(|(_, bar)| bar), state.pictures.take()];
-        bars.into_iter().flatten().for_each(|bar| self.retire(&bar));
+        self.retire(&mut state.activity);
+        self.retire(&mut state.pictures);
+        self.paint(b"", String::new());
+        std::mem::take(&mut state.notices).counts().iter().for_each(|line| self.message(line));
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
-    fn bar(&self, template: &str, total: u64, done: u64) -> ProgressBar {
-        let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
-        let bar = self.bars.add(ProgressBar::new(total).with_style(style).with_position(done));
-        // What was done before, as in a resumed download, says nothing of the rate.
-        bar.reset_eta();
-        if !bar.is_hidden() {
-            bar.enable_steady_tick(Duration::from_millis(200));
+    fn retire(&self, meter: &mut Option<Meter>) {
+        if let Some(Meter { bar, .. }) = meter.take() {
+            bar.finish_and_clear();
+            self.bars.remove(&bar);
         }
-        bar
     }
 
-    fn retire(&self, bar: &ProgressBar) {
-        bar.finish_and_clear();
-        self.bars.remove(bar);
-    }
-
-    fn show(&self, template: &'static str, message: &str, done: u64, total: u64) {
-        let mut state = self.state();
-        if let Some((_, old)) = state.activity.take_if(|(shown, bar)| *shown != template || bar.message() != message) {
-            self.retire(&old);
+    fn show(&self, meter: &mut Option<Meter>, template: &'static str, message: &str, done: u64, total: u64) {
+        if meter.as_ref().is_some_and(|old| old.template != template || old.bar.message() != message) {
+            self.retire(meter);
         }
-        let start = || (template, self.bar(template, total, done).with_message(message.to_owned()));
-        let (_, bar) = state.activity.get_or_insert_with(start);
+        let Meter { bar, start: (began, first), .. } = meter.get_or_insert_with(|| {
+            let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+            let bar = ProgressBar::hidden().with_style(style).with_position(done).with_message(message.to_owned());
+            let bar = self.bars.add(bar);
+            bar.reset_eta();
+            if !bar.is_hidden() {
+                bar.enable_steady_tick(Duration::from_millis(200));
+            }
+            Meter { template, bar, start: (Instant::now(), done) }
+        });
         bar.set_length(total);
         bar.set_position(done);
+        // indicatif's own estimate forgets within seconds, and one picture may take minutes.
+        if done > *first {
+            let left = began.elapsed().mul_f64(total.saturating_sub(done) as f64 / (done - *first) as f64);
+            bar.set_prefix(format!(", {} left", HumanDuration(left)));
+        }
     }
 }
 
-/// What `--json` says of a picture.
-pub fn describe(path: &Path, job: &Job, (width, height): (u32, u32), evaluations: usize, timings: Timings) -> Value {
-    serde_json::json!({
-        "path": path.to_string_lossy(),
-        "seed": job.seed,
-        "prompt": job.prompt,
-        "model": job.model.name(),
-        "width": width,
-        "height": height,
-        "sampler": job.sampler.to_string(),
-        "steps": job.steps(),
-        "cfg": job.cfg,
-        "nfe": evaluations,
-        "timings": timings,
-    })
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl State {
+    /// The line for a log, if one is due.
+    fn log(&mut self, now: Instant) -> Option<String> {
+        let [first, later] = LOG_SECONDS.map(|seconds| now + Duration::from_secs(seconds));
+        let line = |Meter { template, bar, .. }: &Meter| match (*template, bar.length().unwrap_or(0)) {
+            (STAGE, _) => bar.message(),
+            (COUNT, total) => format!("{} {}/{total}{}", bar.message(), bar.position(), bar.prefix()),
+            (_, total) => format!("{} {}/{}{}", bar.message(), DecimalBytes(bar.position()), DecimalBytes(total), bar.prefix()),
+        };
+        let meters = || [&self.pictures, &self.activity].into_iter().flatten();
+        let is_due = now >= *self.next_log.get_or_insert(first) && meters().any(|meter| !meter.bar.prefix().is_empty());
+        is_due.then(|| self.next_log = Some(later))?;
+        Some(meters().map(line).collect::<Vec<_>>().join("; "))
+    }
 }
 
 impl Observer for Progress {
     fn event(&self, event: Event) {
+        let state = &mut *self.state();
         match event {
-            Event::Notice(line) => {
-                let mut state = self.state();
-                if state.said.len() < MOST_NOTICES && state.said.insert(line.to_owned()) {
-                    self.message(line);
+            Event::Notice(line) => state.notices.admit(line).into_iter().for_each(|line| self.message(line)),
+            Event::Pictures { done, total } if done == total || total == 1 => self.retire(&mut state.pictures),
+            Event::Pictures { done, total } => self.show(&mut state.pictures, COUNT, "pictures", done, total),
+            Event::Transfer { name, done, total } if done < total => self.show(&mut state.activity, TRANSFER, name, done, total),
+            Event::Transfer { .. } | Event::Idle => self.retire(&mut state.activity),
+            Event::Stage(name) => self.show(&mut state.activity, STAGE, name, 0, 0),
+            Event::Sampling { done, total } => {
+                self.show(&mut state.activity, COUNT, "sampling", done as u64, total as u64);
+                if let Some(object) = &mut state.step_report {
+                    object["progress"] = json!({ "done": done, "total": total });
+                    // A closed pipe is noticed by the answer.
+                    let _ = self.result(&object.to_string());
                 }
             }
-            Event::Transfer { name, done, total } if done < total => self.show(TRANSFER, name, done, total),
-            Event::Stage(name) => self.show(STAGE, name, 0, 0),
-            Event::Sampling { done, total } => self.show(SAMPLING, "", done as u64, total as u64),
-            Event::Transfer { .. } | Event::Idle => {
-                if let Some((_, bar)) = self.state().activity.take() {
-                    self.retire(&bar);
-                }
-            }
+        }
+        if let Some(line) = state.log(Instant::now()).filter(|_| self.bars.is_hidden()) {
+            self.message(&line);
+        }
+    }
+
+    fn is_cancelled(&self) -> bool {
+        *lock(&self.is_cancelled) == Some(true)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_log_gets_the_time_left_now_and_then() {
+        let (progress, start) = (Progress::default(), Instant::now());
+        progress.event(Event::Pictures { done: 0, total: 5 });
+        progress.state().pictures.as_mut().unwrap().start.0 -= Duration::from_secs(20);
+        progress.event(Event::Pictures { done: 2, total: 5 });
+        let at = |seconds| progress.state().log(start + Duration::from_secs(seconds));
+        let line = at(100).unwrap();
+        assert!(line.starts_with("pictures 2/5, 3") && line.ends_with(" seconds left"), "{line}");
+        assert_eq!([at(129), at(130)], [None, Some(line)]);
+    }
+
+    #[test]
+    fn ctrl_c_cancels_once_for_each_piece_of_work() {
+        let progress = Progress::default();
+        for _ in 0..2 {
+            let seen = progress.cancellable(|| [progress.is_cancelled(), progress.cancel(), progress.is_cancelled(), progress.cancel()]);
+            assert_eq!(seen, [false, true, true, false]);
+            assert!(!progress.cancel() && !progress.is_cancelled());
         }
     }
 }

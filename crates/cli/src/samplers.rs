@@ -34,31 +34,23 @@ pub struct Args {
     #[arg(conflicts_with_all = ["steps", "scheduler"])]
     sigmas: Option<Levels>,
     /// How many velocities Flow-WLS fits [default: the number in its name]
-    #[arg(long, value_name = "N", requires = "subject", conflicts_with = "mechanism", value_parser = values::window)]
-    window: Option<usize>,
+    #[arg(long, value_name = "N", requires = "subject", conflicts_with = "mechanism")]
+    window: Option<String>,
     /// The degree of Flow-WLS's polynomial [default: 2]
-    #[arg(long, value_name = "N", requires = "subject", conflicts_with = "mechanism", value_parser = values::degree)]
-    degree: Option<usize>,
+    #[arg(long, value_name = "N", requires = "subject", conflicts_with = "mechanism")]
+    degree: Option<String>,
     /// What each older velocity counts for in Flow-WLS [default: 0.85]
-    #[arg(long, value_name = "X", requires = "subject", conflicts_with = "mechanism", value_parser = values::gamma)]
-    gamma: Option<f64>,
+    #[arg(long, value_name = "X", requires = "subject", conflicts_with = "mechanism")]
+    gamma: Option<String>,
 }
 
 /// An alias, because clap takes a plain `Vec` for a repeated option.
 type Levels = Vec<f64>;
 
 impl Args {
-    fn variant(&self, mut sampler: Sampler) -> Result<Sampler> {
-        if let Some(window) = self.window {
-            sampler = sampler.with_window(window)?;
-        }
-        if let Some(degree) = self.degree {
-            sampler = sampler.with_degree(degree)?;
-        }
-        if let Some(gamma) = self.gamma {
-            sampler = sampler.with_gamma(gamma)?;
-        }
-        Ok(sampler)
+    fn variant(&self, sampler: Sampler) -> Result<Sampler> {
+        let given = [("window", &self.window), ("degree", &self.degree), ("gamma", &self.gamma)];
+        Ok(given.iter().try_fold(sampler, |sampler, (name, value)| value.as_ref().map_or(Ok(sampler.clone()), |value| sampler.with(name, value)))?)
     }
 
     fn sigmas(&self, sampler: &Sampler, default_steps: usize) -> Result<Vec<f64>> {
@@ -97,6 +89,7 @@ fn list(out: &mut impl Write) -> Result<()> {
     }
     writeln!(out, "\nEvaluations are per step. A dpmpp name may end in _gpu.")?;
     writeln!(out, "Flow-WLS takes a window, a degree and a gamma: flow_wls_5:degree=1:gamma=0.7")?;
+    writeln!(out, "guided_wls takes an offset, a floor and a trust: guided_wls:offset=0.05")?;
     writeln!(out, "Schedulers: {}", Scheduler::ALL.map(|scheduler| scheduler.to_string()).join(", "))?;
     writeln!(out, "One sampler's weights: animaflow samplers flow_wls_8 --steps 10")?;
     Ok(())

@@ -1,7 +1,6 @@
 //! `animaflow score`.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use animaflow_study::report::{csv_line, score_cell, text_cell};
 use animaflow_study::score::{ClipSource, Networks, Request};
@@ -10,7 +9,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use crate::flags::{DeviceFlag, JobFlags};
-use crate::progress::Progress;
+use crate::setup::Setup;
 
 #[derive(clap::Args)]
 #[command(after_help = "A reference that has to be made takes each PNG's own settings, which the options overrule.")]
@@ -34,7 +33,7 @@ pub struct Args {
 
 #[derive(clap::Args)]
 pub struct ScoreFlags {
-    /// What to compare with, or none [default: guided_wls:96, a converged solution]
+    /// What to compare with, or none [default: guided_wls:96, a converged solution; in a sweep only if methods vary]
     #[arg(long, value_name = "SAMPLER:STEPS|PNG", help_heading = "Scores")]
     reference: Option<String>,
     /// Also give LPIPS, with the weights that scripts/export_lpips.py writes
@@ -59,14 +58,14 @@ impl ScoreFlags {
     }
 }
 
-pub fn run(args: &Args, progress: &Arc<Progress>) -> Result<()> {
-    let mut settings = args.job.settings()?;
-    args.prompt.iter().try_for_each(|prompt| settings.set("prompt", prompt))?;
+pub fn run(args: &Args, Setup { config, progress }: &Setup) -> Result<()> {
+    let settings = args.job.settings(args.prompt.as_ref(), &**progress)?;
     let request = Request {
         paths: args.paths.clone(),
         reference: args.scores.reference()?.unwrap_or_default(),
         networks: args.scores.networks(),
         settings,
+        config: config.clone(),
         device: args.device.device,
     };
     let metrics = request.networks.metrics();

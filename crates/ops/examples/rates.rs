@@ -17,9 +17,9 @@ fn weight(shape: &[usize]) -> Result<HostTensor> {
     HostTensor::from_tensor(&(random(shape)? / 16.0)?.to_dtype(DType::BF16)?)
 }
 
-fn report(name: &str, multiplications: usize, work: impl Fn() -> Result<Tensor>) -> Result<()> {
+fn report<T>(name: &str, multiplications: usize, work: impl Fn() -> Result<T>) -> Result<()> {
     let mut best = f64::MAX;
-    for _ in 0..20 {
+    for _ in 0..5 {
         let start = Instant::now();
         work()?;
         best = best.min(start.elapsed().as_secs_f64());
@@ -28,20 +28,41 @@ fn report(name: &str, multiplications: usize, work: impl Fn() -> Result<Tensor>)
     Ok(())
 }
 
-fn main() -> Result<()> {
-    let (backend, _) = Backend::tuned(&Device::Cpu, best_precision(&Device::Cpu));
-    println!("{}", backend.describe());
+fn report_layers(make: impl Fn(&[HostTensor]) -> Result<Linear>) -> Result<()> {
     for (rows, inputs, outputs) in [(1024, 2048, 2048), (1024, 2048, 8192), (1024, 8192, 2048), (64, 128, 512)] {
-        let (layer, x) = (Linear::new(&backend, &[weight(&[outputs, inputs])?], None)?, random(&[rows, inputs])?);
+        let (layer, x) = (make(&[weight(&[outputs, inputs])?])?, random(&[rows, inputs])?);
         let forward = if outputs > inputs { Linear::forward_gelu } else { Linear::forward };
         report(&format!("linear {rows}x{inputs}x{outputs}"), rows * inputs * outputs, || forward(&layer, &x))?;
     }
+    Ok(())
+}
+
+fn report_floats(backend: &Backend) -> Result<()> {
+    println!("{}", backend.describe());
+    report_layers(|stack| Linear::new(backend, stack, None))?;
     let heads = random(&[1024, 16, 128])?;
     report("attention", 2 * 1024 * 1024 * 2048, || backend.attention(&heads, &heads, &heads))?;
     for (side, channels) in [(256, 96), (64, 384)] {
-        let conv = Conv::new(&backend, &weight(&[channels, channels, 3, 3])?, &weight(&[channels])?, Resample::Same)?;
+        let conv = Conv::new(backend, &weight(&[channels, channels, 3, 3])?, &weight(&[channels])?, Resample::Same)?;
         let x = random(&[side, side, channels])?;
         report(&format!("convolution of {channels}"), 9 * (side * channels).pow(2), || conv.forward(&x, None))?;
+    }
+    Ok(())
+}
+
+fn main() -> Result<()> {
+    let (usual, _) = Backend::tuned(&Device::Cpu, best_precision(&Device::Cpu));
+    let (fastest, _) = Backend::beside_int8(&Device::Cpu);
+    report_floats(&usual)?;
+    if fastest.describe() != usual.describe() {
+        report_floats(&fastest)?;
+    }
+    let x = random(&[1024, 8192])?;
+    report("rotating and rounding", 0, || usual.quantise(&x, 256, false))?;
+    report("the same after GELU", 0, || usual.quantise(&x, 256, true))?;
+    for (name, backend) in Backend::every_int8_kernel().iter().filter(|(name, _)| *name != "portable") {
+        println!("{name}, int8");
+        report_layers(|stack| Linear::quantised(backend, stack, None))?;
     }
     Ok(())
 }

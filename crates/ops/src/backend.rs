@@ -6,6 +6,7 @@ use candle_core::{DType, Device, Result, bail};
 
 use crate::check::{self, OpCheck};
 use crate::cpu::Kernel;
+use crate::cpu::int8::Int8Kernel;
 
 /// The type of a product's operands. Sums are always taken in f32.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -41,10 +42,13 @@ pub enum Op {
     Modulate,
     HeadNorm,
     PixelNorm,
+    Quantise,
+    Int8Linear,
+    Int8Attention,
 }
 
 impl Op {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 10] = [
         Self::Linear,
         Self::Conv,
         Self::Attention,
@@ -52,6 +56,9 @@ impl Op {
         Self::Modulate,
         Self::HeadNorm,
         Self::PixelNorm,
+        Self::Quantise,
+        Self::Int8Linear,
+        Self::Int8Attention,
     ];
 }
 
@@ -65,6 +72,9 @@ impl fmt::Display for Op {
             Self::Modulate => "modulation",
             Self::HeadNorm => "head norm",
             Self::PixelNorm => "pixel norm",
+            Self::Quantise => "8-bit rounding",
+            Self::Int8Linear => "8-bit linear",
+            Self::Int8Attention => "8-bit attention",
         })
     }
 }
@@ -84,21 +94,35 @@ pub struct Backend {
     precision: Precision,
     activations: DType,
     tuned: Form,
+    int8_kernel: Int8Kernel,
     refused: Vec<Op>,
 }
 
 impl Backend {
     /// The fastest forms that agree with their plain twins on this device, and the result of each comparison.
     pub fn tuned(device: &Device, precision: Precision) -> (Self, Vec<OpCheck>) {
-        let mut backend = match (device, Kernel::available(precision).first()) {
-            (Device::Cpu, Some(&kernel)) => Self::cpu(kernel, precision),
+        Self::checked(device, precision, Kernel::available(precision).first().copied())
+    }
+
+    /// As [`tuned`](Self::tuned), for what stands beside 8-bit layers: the device's usual type, by its fastest kernel.
+    pub fn beside_int8(device: &Device) -> (Self, Vec<OpCheck>) {
+        let precision = crate::best_precision(device);
+        let kernel = Kernel::available(precision).into_iter().min_by_key(|&kernel| kernel != Kernel::AmxBf16);
+        Self::checked(device, precision, kernel)
+    }
+
+    fn checked(device: &Device, precision: Precision, kernel: Option<Kernel>) -> (Self, Vec<OpCheck>) {
+        let mut backend = match (device, kernel) {
+            (Device::Cpu, Some(kernel)) => Self::cpu(kernel, precision),
             #[cfg(feature = "cuda")]
             (Device::Cuda(cuda), _) => {
                 Self { tuned: Form::Cuda(crate::cuda::Gpu::new(cuda).into()), ..Self::plain(device, precision) }
             }
             _ => return (Self::plain(device, precision), Vec::new()),
         };
-        let checks: Vec<OpCheck> = Op::ALL.into_iter().map(|op| check::against_twin(&backend, op)).collect();
+        // A CPU has only the plain form of attention in 8 bits.
+        let tuned = Op::ALL.into_iter().filter(|&op| op != Op::Int8Attention || !device.is_cpu());
+        let checks: Vec<OpCheck> = tuned.map(|op| check::against_twin(&backend, op)).collect();
         backend.refused = checks.iter().filter(|check| check.fault().is_some()).map(|check| check.op).collect();
         (backend, checks)
     }
@@ -106,7 +130,8 @@ impl Backend {
     /// candle's own operations alone.
     pub fn plain(device: &Device, precision: Precision) -> Self {
         let activations = precision.dtype();
-        Self { device: device.clone(), precision, activations, tuned: Form::Plain, refused: Vec::new() }
+        let int8_kernel = Int8Kernel::Portable;
+        Self { device: device.clone(), precision, activations, tuned: Form::Plain, int8_kernel, refused: Vec::new() }
     }
 
     /// One unchecked backend for each instruction set that this processor has, so that tests reach them all.
@@ -114,9 +139,17 @@ impl Backend {
         Kernel::available(precision).into_iter().map(|kernel| Self::cpu(kernel, precision)).collect()
     }
 
+    /// The same for the 8-bit product, each with its instruction set's name.
+    pub fn every_int8_kernel() -> Vec<(&'static str, Self)> {
+        let fastest = Self::cpu(Kernel::available(Precision::F32)[0], Precision::F32);
+        let with = |int8_kernel: Int8Kernel| (int8_kernel.name(), Self { int8_kernel, ..fastest.clone() });
+        Int8Kernel::available().into_iter().map(with).collect()
+    }
+
     /// A CPU has no use for narrow activations: operands are narrowed as they enter a product.
     fn cpu(kernel: Kernel, precision: Precision) -> Self {
-        Self { activations: DType::F32, tuned: Form::Cpu(kernel), ..Self::plain(&Device::Cpu, precision) }
+        let int8_kernel = Int8Kernel::available()[0];
+        Self { activations: DType::F32, tuned: Form::Cpu(kernel), int8_kernel, ..Self::plain(&Device::Cpu, precision) }
     }
 
     pub fn device(&self) -> &Device {
@@ -155,6 +188,10 @@ impl Backend {
     #[cfg(feature = "cuda")]
     pub(crate) fn gpu(&self) -> Option<&std::sync::Arc<crate::cuda::Gpu>> {
         if let Form::Cuda(gpu) = &self.tuned { Some(gpu) } else { None }
+    }
+
+    pub(crate) fn int8_kernel(&self) -> Int8Kernel {
+        self.int8_kernel
     }
 
     pub(crate) fn form(&self, op: Op) -> &Form {

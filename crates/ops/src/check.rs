@@ -2,7 +2,7 @@
 
 use candle_core::{DType, Device, Result, Tensor};
 
-use crate::{Backend, Conv, Gated, HostTensor, Linear, Op, Precision, Resample, Rope};
+use crate::{Backend, Conv, Gated, HostTensor, Int8Weight, Linear, Op, Precision, Resample, Rope, Rounding};
 
 /// More than one of a GPU's tiles of attention, and a ragged rest.
 const TOKENS: usize = 141;
@@ -39,6 +39,9 @@ pub(crate) fn against_twin(backend: &Backend, op: Op) -> OpCheck {
     let twin = Backend::plain(backend.device(), Precision::F32);
     let compare = || relative_error(&exercise(backend, op)?, &exercise(&twin, op)?);
     let tolerance = match backend.precision() {
+        // A last bit before the rounding moves a code by a whole step, here and there.
+        Precision::F32 if matches!(op, Op::Quantise | Op::Int8Attention) => 2e-3,
+        Precision::F16 if matches!(op, Op::Quantise | Op::Int8Attention) => 5e-3,
         Precision::F32 => 1e-5,
         Precision::F16 => 2e-3,
         Precision::Bf16 => 1.5e-2,
@@ -102,6 +105,24 @@ fn exercise(backend: &Backend, op: Op) -> Result<Tensor> {
             let (x, gamma) = (input(&[3, 5, 96], 2)?, wide(&[96], 3)?);
             vec![backend.pixel_norm(&x, &gamma, true)?, backend.pixel_norm(&x, &gamma, false)?]
         }
+        Op::Quantise => {
+            let update = Gated { value: input(&[5, 512], 2)?, gate: wide(&[512], 3)? };
+            let (shift, scale) = (wide(&[512], 4)?, wide(&[512], 5)?);
+            let (stream, rows) =
+                backend.modulate_quantised(&wide(&[5, 512], 6)?, Some(&update), &shift, &scale, 256)?;
+            let first = backend.modulate_quantised(&stream, None, &scale, &shift, 256)?.1;
+            let alone = |gelu| backend.quantise(&update.value, 256, gelu)?.to_f32();
+            vec![stream, rows.to_f32()?, first.to_f32()?, alone(false)?, alone(true)?]
+        }
+        Op::Int8Linear => {
+            let part = |rows, salt| Int8Weight::quantise(&weight(&[rows, 256], salt)?, 256, Rounding::Nearest);
+            let (stack, x) = ([part(24, 2)?, part(16, 3)?], input(&[TOKENS, 256], 4)?);
+            vec![
+                Linear::int8(backend, &stack, Some(&weight(&[40], 5)?))?.forward(&x)?,
+                Linear::int8(backend, &stack, None)?.forward_gelu(&x)?,
+            ]
+        }
+        Op::Int8Attention => vec![backend.int8_attention(&q.contiguous()?, &k.contiguous()?, &v)?],
     };
     let flat = results.iter().map(|result| result.flatten_all()?.to_dtype(DType::F32));
     Tensor::cat(&flat.collect::<Result<Vec<_>>>()?, 0)

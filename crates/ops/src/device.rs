@@ -77,11 +77,27 @@ pub fn ensure_precision(device: &Device, precision: Precision) -> Result<()> {
     Ok(())
 }
 
+/// Whether 8-bit layers and attention run here. On a GPU they need what bf16 needs.
+pub fn has_int8(device: &Device) -> bool {
+    best_precision(device) != Precision::F16
+}
+
 /// The bytes free on a GPU, or `None` for the CPU.
 pub fn free_memory(device: &Device) -> Option<usize> {
     match device {
         #[cfg(feature = "cuda")]
         Device::Cuda(cuda) => gpu::free_memory(cuda).ok(),
+        _ => None,
+    }
+}
+
+/// How many threads the card holds at once, which decides PyTorch's noise on it. `None` if there is no such card.
+pub fn card_capacity(choice: DeviceChoice) -> Option<u32> {
+    match choice {
+        #[cfg(feature = "cuda")]
+        DeviceChoice::Cuda(ordinal) => gpu::capacity(ordinal),
+        #[cfg(feature = "cuda")]
+        DeviceChoice::Auto => gpu::capacity(0),
         _ => None,
     }
 }

@@ -5,6 +5,7 @@
 
 mod attention;
 mod backend;
+mod bank;
 mod check;
 mod conv;
 mod cpu;
@@ -12,20 +13,28 @@ mod cpu;
 mod cuda;
 mod device;
 mod host;
+mod int8;
 mod linear;
 mod mapped;
 mod norm;
 mod replay;
+#[cfg(unix)]
+mod signals;
 
 pub use attention::Keys;
 pub use backend::{Backend, Op, Precision, ensure_indexable};
+pub use bank::Bank;
 pub use check::{OpCheck, relative_error};
 pub use conv::{Conv, Resample};
 pub use device::{
-    DeviceChoice, best_precision, ensure_precision, free_memory, is_out_of_memory, open_device, slow_build_advice,
+    DeviceChoice, best_precision, card_capacity, ensure_precision, free_memory, has_int8, is_out_of_memory, open_device,
+    slow_build_advice,
 };
 pub use host::HostTensor;
-pub use linear::Linear;
+pub use int8::{Int8Weight, Quantised, Rounding, rotate};
+pub use linear::{Linear, Operand};
 pub use mapped::Bytes;
 pub use norm::{Gated, Rope, rms_norm};
 pub use replay::Replay;
+#[cfg(unix)]
+pub use signals::is_signal_ignored;

@@ -3,7 +3,7 @@
 use candle_core::{DType, Device, Result, Tensor, bail};
 
 use crate::backend::Form;
-use crate::{Backend, HostTensor, Op, cpu, ensure_indexable};
+use crate::{Backend, Gated, HostTensor, Int8Weight, Op, Quantised, Rounding, cpu, ensure_indexable, int8};
 
 /// A linear layer over `[rows, inputs]`.
 pub struct Linear(Layer);
@@ -13,6 +13,15 @@ enum Layer {
     Cpu(cpu::Layer),
     #[cfg(feature = "cuda")]
     Cuda(crate::cuda::Layer),
+    Int8(int8::Layer),
+    SideBySide(Vec<Linear>),
+}
+
+/// A layer's input. Every layer takes floats; the operation before an 8-bit one can save it a pass.
+#[derive(Clone)]
+pub enum Operand {
+    Float(Tensor),
+    Int8(Quantised),
 }
 
 impl Linear {
@@ -32,24 +41,82 @@ impl Linear {
         }))
     }
 
+    /// As [`new`](Self::new), from 8-bit weights that are rotated alike. It rounds its inputs to 8 bits too.
+    pub fn int8(backend: &Backend, stack: &[Int8Weight], bias: Option<&HostTensor>) -> Result<Self> {
+        int8::Layer::new(backend, stack, bias).map(|layer| Self(Layer::Int8(layer)))
+    }
+
+    /// As [`int8`](Self::int8), from floats that are rotated in the usual groups and rounded to nearest.
+    pub fn quantised(backend: &Backend, stack: &[HostTensor], bias: Option<&HostTensor>) -> Result<Self> {
+        let quantise = |part: &HostTensor| {
+            Int8Weight::quantise(part, Int8Weight::group_for(part.matrix_shape()?.1), Rounding::Nearest)
+        };
+        Self::int8(backend, &stack.iter().map(quantise).collect::<Result<Vec<_>>>()?, bias)
+    }
+
+    /// Layers that read the same input and are too unlike to be one product.
+    pub fn side_by_side(layers: Vec<Self>) -> Self {
+        Self(Layer::SideBySide(layers))
+    }
+
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        match &self.0 {
-            Layer::Plain(layer) => layer.forward(x),
-            Layer::Cpu(layer) => layer.linear(x, false),
-            #[cfg(feature = "cuda")]
-            Layer::Cuda(layer) => layer.linear(x, false),
-        }
+        self.run(&Operand::Float(x.clone()), false)
     }
 
     /// The layer and then GELU, in its exact erf form.
     pub fn forward_gelu(&self, x: &Tensor) -> Result<Tensor> {
-        match &self.0 {
-            // In half precision candle's GELU would round each of its intermediate values.
-            Layer::Plain(layer) => layer.forward(x)?.to_dtype(DType::F32)?.gelu_erf()?.to_dtype(x.dtype()),
-            Layer::Cpu(layer) => layer.linear(x, true),
-            #[cfg(feature = "cuda")]
-            Layer::Cuda(layer) => layer.linear(x, true),
+        self.run(&Operand::Float(x.clone()), true)
+    }
+
+    pub fn apply(&self, x: &Operand) -> Result<Tensor> {
+        self.run(x, false)
+    }
+
+    /// The layer and then GELU, in the form that `next` takes.
+    pub fn gelu_for(&self, next: &Self, x: &Operand) -> Result<Operand> {
+        match &next.0 {
+            Layer::Int8(next) => next.backend.quantise(&self.run(x, false)?, next.group, true).map(Operand::Int8),
+            _ => self.run(x, true).map(Operand::Float),
         }
+    }
+
+    fn run(&self, x: &Operand, gelu: bool) -> Result<Tensor> {
+        match (&self.0, x) {
+            (Layer::SideBySide(layers), x) => {
+                Tensor::cat(&layers.iter().map(|layer| layer.run(x, gelu)).collect::<Result<Vec<_>>>()?, 1)
+            }
+            (Layer::Int8(layer), Operand::Int8(x)) => layer.forward(x, gelu),
+            (Layer::Int8(layer), Operand::Float(x)) => {
+                layer.forward(&layer.backend.quantise(x, layer.group, false)?, gelu)
+            }
+            (_, Operand::Int8(_)) => bail!("rows in 8 bits were made for another layer"),
+            // In half precision candle's GELU would round each of its intermediate values.
+            (Layer::Plain(layer), Operand::Float(x)) if gelu => {
+                layer.forward(x)?.to_dtype(DType::F32)?.gelu_erf()?.to_dtype(x.dtype())
+            }
+            (Layer::Plain(layer), Operand::Float(x)) => layer.forward(x),
+            (Layer::Cpu(layer), Operand::Float(x)) => layer.linear(x, gelu),
+            #[cfg(feature = "cuda")]
+            (Layer::Cuda(layer), Operand::Float(x)) => layer.linear(x, gelu),
+        }
+    }
+}
+
+impl Backend {
+    /// [`modulate`](Self::modulate), with the normed rows in the form that `layer` takes.
+    pub fn modulate_for(
+        &self,
+        layer: &Linear,
+        stream: &Tensor,
+        update: Option<&Gated>,
+        shift: &Tensor,
+        scale: &Tensor,
+    ) -> Result<(Tensor, Operand)> {
+        if let Layer::Int8(layer) = &layer.0 {
+            let (stream, rows) = self.modulate_quantised(stream, update, shift, scale, layer.group)?;
+            return Ok((stream, Operand::Int8(rows)));
+        }
+        self.modulate(stream, update, shift, scale).map(|(stream, rows)| (stream, Operand::Float(rows)))
     }
 }
 

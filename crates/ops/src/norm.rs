@@ -42,6 +42,20 @@ pub fn rms_norm(x: &Tensor, weight: &Tensor) -> Result<Tensor> {
     x.broadcast_div(&(x.sqr()?.mean_keepdim(D::Minus1)? + EPSILON)?.sqrt()?)?.broadcast_mul(weight)
 }
 
+pub(crate) fn ensure_modulation_fits(
+    stream: &Tensor,
+    update: Option<&Gated>,
+    shift: &Tensor,
+    scale: &Tensor,
+) -> Result<()> {
+    let (_, width) = stream.dims2()?;
+    let fits = |update: &Gated| update.value.dims() == stream.dims() && update.gate.dims() == [width];
+    if shift.dims() != [width] || scale.dims() != [width] || !update.is_none_or(fits) {
+        bail!("the modulation does not fit a stream of {:?}", stream.shape());
+    }
+    ensure_indexable(stream.device(), stream.dims())
+}
+
 impl Backend {
     /// Adds `update` to the f32 `stream`, and returns the new stream and its `ln(x) · (1 + scale) + shift`.
     ///
@@ -53,16 +67,11 @@ impl Backend {
         shift: &Tensor,
         scale: &Tensor,
     ) -> Result<(Tensor, Tensor)> {
-        let (_, width) = stream.dims2()?;
-        let fits = |update: &Gated| update.value.dims() == stream.dims() && update.gate.dims() == [width];
-        if shift.dims() != [width] || scale.dims() != [width] || !update.is_none_or(fits) {
-            bail!("the modulation does not fit a stream of {:?}", stream.shape());
-        }
-        ensure_indexable(stream.device(), stream.dims())?;
+        ensure_modulation_fits(stream, update, shift, scale)?;
         match self.form(Op::Modulate) {
             Form::Cpu(_) => cpu::modulate(stream, update, shift, scale),
             #[cfg(feature = "cuda")]
-            Form::Cuda(gpu) if Gpu::can_modulate(width) => {
+            Form::Cuda(gpu) if Gpu::can_modulate(shift.elem_count()) => {
                 gpu.modulate(stream, update, shift, scale, self.activations())
             }
             _ => {

@@ -1,6 +1,6 @@
 //! Every form of every operation, at ragged sizes, against its formula in f64.
 
-use animaflow_ops::{Backend, Conv, Gated, HostTensor, Linear, Precision, Resample, Rope, relative_error};
+use animaflow_ops::{Backend, Bank, Conv, Gated, HostTensor, Linear, Op, Precision, Resample, Rope, relative_error};
 use candle_core::{D, DType, Device, Result, Tensor};
 
 /// Seeded f64 values in ±`bound` that bf16 holds exactly.
@@ -35,7 +35,7 @@ fn check(want: &Tensor, run: impl Fn(&Backend, DType) -> Result<Tensor>) {
 fn the_tuned_forms_pass_their_own_check() {
     for precision in [Precision::F32, Precision::Bf16] {
         let (_, checks) = Backend::tuned(&Device::Cpu, precision);
-        assert_eq!(checks.len(), 7);
+        assert_eq!(checks.len(), Op::ALL.len() - 1);
         assert_eq!(checks.iter().filter_map(|check| check.fault()).collect::<Vec<_>>(), [""; 0]);
     }
 }
@@ -53,6 +53,17 @@ fn linear() -> Result<()> {
             check(&want.gelu_erf()?, |backend, dtype| layer(backend)?.forward_gelu(&x.to_dtype(dtype)?));
         }
     }
+    Ok(())
+}
+
+#[test]
+fn a_bank_gives_each_row_its_own_layer() -> Result<()> {
+    let (x, weights) =
+        (random(&[3, 10], 1.0, 1), [(9, 2), (9, 3), (6, 4)].map(|(rows, seed)| random(&[rows, 10], 1.0, seed)));
+    let row = |index: usize| x.narrow(0, index, 1)?.matmul(&weights[index].t()?);
+    let want = Tensor::cat(&[row(0)?, row(1)?, row(2)?.pad_with_zeros(1, 0, 3)?], 0)?;
+    let weights = weights.iter().map(|weight| host(weight, DType::BF16)).collect::<Result<Vec<_>>>()?;
+    check(&want, |backend, dtype| Bank::new(backend, &weights)?.forward(&x.to_dtype(dtype)?));
     Ok(())
 }
 

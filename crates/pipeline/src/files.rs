@@ -1,10 +1,10 @@
 //! Files that appear whole or not at all.
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::{PoisonError, RwLock};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use tempfile::NamedTempFile;
 
 /// The ending of a file that is still being written. Only a killed process leaves one.
@@ -21,7 +21,13 @@ pub fn exit_between_writes(code: i32) -> ! {
 
 /// Writes `path`, replacing what is there.
 pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
-    staged(path, bytes, |file| file.persist(path).map(drop).map_err(|failure| failure.error))
+    write(path, bytes, true, None).map(drop)
+}
+
+/// At most so many of the paths that a glob matches. As in a shell, hidden files are left out.
+pub fn matching(pattern: &Path, most: usize) -> Vec<PathBuf> {
+    let options = glob::MatchOptions { case_sensitive: !cfg!(windows), require_literal_leading_dot: true, ..Default::default() };
+    glob::glob_with(&pattern.to_string_lossy(), options).into_iter().flatten().flatten().take(most).collect()
 }
 
 /// Makes sure that there is no such file.
@@ -34,46 +40,64 @@ pub fn remove(path: &Path) -> Result<()> {
 
 /// Writes `path` unless it exists, and says whether it did. Of several processes that try at once, one does.
 pub fn create(path: &Path, bytes: &[u8]) -> Result<bool> {
-    Ok(create_first(path, bytes, [path.to_owned()])?.is_some())
+    write(path, bytes, false, None)
 }
 
-/// Writes the first of `candidates` that does not exist. They are all in the folder of `path`.
-pub fn create_first(
-    path: &Path,
-    bytes: &[u8],
-    candidates: impl IntoIterator<Item = PathBuf>,
-) -> Result<Option<PathBuf>> {
-    staged(path, bytes, |mut file| {
-        for candidate in candidates {
-            match file.persist_noclobber(&candidate) {
-                Ok(_) => return Ok(Some(candidate)),
-                Err(failure) if failure.error.kind() == io::ErrorKind::AlreadyExists => file = failure.file,
-                Err(failure) => return Err(failure.error),
-            }
+/// Says whether it wrote the file. The partial file lies in `staging`, where whoever owns that can clear it after a kill.
+/// Without one, or if that is on another disk, it lies beside `path`.
+pub fn write(path: &Path, bytes: &[u8], may_replace: bool, staging: Option<&Path>) -> Result<bool> {
+    let publish = |file: NamedTempFile| {
+        std::fs::create_dir_all(folder_of(path))?;
+        match if may_replace { file.persist(path) } else { file.persist_noclobber(path) } {
+            Err(failure) if failure.error.kind() == io::ErrorKind::AlreadyExists && !may_replace => Ok(false),
+            result => Ok(result.map(|_| true)?),
         }
-        Ok(None)
-    })
+    };
+    match staging.map(|staging| staged_in(staging, bytes, publish)) {
+        Some(result) if !result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::CrossesDevices) => {
+            result.with_context(|| format!("cannot write {}", path.display()))
+        }
+        _ => staged(path, bytes, publish),
+    }
+}
+
+/// Writes the first of `names` that is free, and gives it.
+pub fn create_first(names: impl IntoIterator<Item = PathBuf>, bytes: &[u8]) -> Result<PathBuf> {
+    for name in names {
+        if name.symlink_metadata().is_err() && create(&name, bytes)? {
+            return Ok(name);
+        }
+    }
+    bail!("no file name is free")
 }
 
 /// Makes the folder of `path` if need be, and proves that files can be written there.
 pub fn check_writable(path: &Path) -> Result<()> {
+    let mut names = path.components().filter(|part| matches!(part, Component::Normal(_)));
+    if let Some(flaw) = names.find_map(|name| crate::naming::flaw(&name.as_os_str().to_string_lossy())) {
+        bail!("{} {flaw}; choose another name", path.display());
+    }
     staged(path, b"\n", |_| match path.symlink_metadata() {
         Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
         _ => Ok(()),
     })
 }
 
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
 fn staged<T>(path: &Path, bytes: &[u8], publish: impl FnOnce(NamedTempFile) -> io::Result<T>) -> Result<T> {
+    staged_in(folder_of(path), bytes, publish).with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn staged_in<T>(folder: &Path, bytes: &[u8], publish: impl FnOnce(NamedTempFile) -> io::Result<T>) -> io::Result<T> {
     let _writing = WRITING.read().unwrap_or_else(PoisonError::into_inner);
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let write = || {
-        std::fs::create_dir_all(folder)?;
-        // Opened as any new file is, so that it gets the usual permissions and not a temporary file's private ones.
-        let open = |path: &Path| std::fs::File::create_new(path);
-        let mut file = tempfile::Builder::new().prefix(".animaflow-").suffix(PARTIAL_SUFFIX).make_in(folder, open)?;
-        file.as_file_mut().write_all(bytes)?;
-        file.as_file().sync_all()?;
-        publish(file)
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
+    std::fs::create_dir_all(folder)?;
+    // Opened as any new file is, so that it gets the usual permissions and not a temporary file's private ones.
+    let open = |path: &Path| std::fs::File::create_new(path);
+    let mut file = tempfile::Builder::new().prefix(".animaflow-").suffix(PARTIAL_SUFFIX).make_in(folder, open)?;
+    file.as_file_mut().write_all(bytes)?;
+    file.as_file().sync_all()?;
+    publish(file)
 }

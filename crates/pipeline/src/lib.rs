@@ -15,6 +15,9 @@
 //! # Ok::<(), anyhow::Error>(())
 //! ```
 
+pub mod codec;
+mod companion;
+mod config;
 mod engine;
 mod error;
 pub mod files;
@@ -24,24 +27,32 @@ mod loras;
 mod metadata;
 pub mod models;
 pub mod naming;
+mod notices;
 mod observer;
 mod passes;
 mod picture;
 mod planner;
+mod preview;
 mod record;
 pub mod settings;
 mod versions;
 
+pub use animaflow_anima::Strength;
 pub use animaflow_ops::{DeviceChoice, Precision};
+pub use companion::Companion;
+pub use config::{Config, ConfigOption, scalar};
+pub use animaflow_sampler::did_you_mean;
 pub use engine::{Benchmark, Engine};
 pub use error::{BadInput, Blame, is_bad_input, message};
 pub use input::InputPicture;
 pub use job::{Fact, Hires, Job, Schedule, Start, Value};
 pub use loras::LoraChoice;
 pub use metadata::{Dialect, FileClue, LoraClue, Metadata};
-pub use observer::{Event, Observer, Silent};
-pub use picture::{Picture, SaveOptions, Timings};
+pub use notices::Notices;
+pub use observer::{Cancelled, Event, Observer, Silent};
+pub use picture::{Picture, SaveOptions, Timings, save_picture};
 pub use planner::{Planner, draw_seed};
+pub use preview::Estimate;
 pub use record::{FileRecord, LoraRecord, Record};
 pub use settings::Settings;
 pub use versions::Versions;

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+use crate::codec::Format;
 use crate::{Job, bad_input};
 
 const SLUG_BYTES: usize = 60;
@@ -26,28 +27,58 @@ pub fn numbered(path: &Path, number: u64) -> PathBuf {
     path.with_file_name(name)
 }
 
-/// Where `--save-latent` writes for this PNG.
-pub fn latent_path(png: &Path) -> PathBuf {
-    png.with_extension("latent.safetensors")
+/// The name, with the ending of `format` unless it has that of another.
+pub fn with_format(path: &Path, format: Format) -> Result<PathBuf> {
+    const OTHERS: [&str; 7] = ["gif", "bmp", "tif", "tiff", "avif", "jxl", "heic"];
+    if path.extension().is_some_and(|ending| OTHERS.iter().any(|other| ending.eq_ignore_ascii_case(other))) {
+        bad_input!("{}: that format is not written; end the name in .png, .jpg or .webp", path.display());
+    }
+    Ok(if Format::of_name(path).is_some() { path.to_owned() } else { path.with_added_extension(format.to_string()) })
 }
 
-/// The name with `.png`, which is added if it is missing. The ending of another picture format is refused.
-pub fn as_png(path: &Path) -> Result<PathBuf> {
-    match path.extension().map(|ending| ending.to_string_lossy().to_lowercase()).as_deref() {
-        Some("png") => Ok(path.to_owned()),
-        Some("jpg" | "jpeg" | "webp" | "gif" | "bmp" | "tif" | "tiff" | "avif" | "jxl") => {
-            bad_input!("{}: pictures are written as PNG; end the name in .png", path.display())
-        }
-        _ => Ok(path.with_added_extension("png")),
+/// Why this system cannot have a file or a folder of this name.
+pub fn flaw(name: &str) -> Option<&'static str> {
+    flaw_on_windows(name).filter(|_| cfg!(windows))
+}
+
+/// By Microsoft's "Naming Files, Paths, and Namespaces".
+fn flaw_on_windows(name: &str) -> Option<&'static str> {
+    let stem = name.split('.').next().unwrap_or_default().trim_end().to_lowercase();
+    let port = stem.strip_prefix("com").or(stem.strip_prefix("lpt"));
+    let is_port = port.is_some_and(|digit| digit.chars().count() == 1 && "0123456789¹²³".contains(digit));
+    match name {
+        _ if is_port || ["con", "prn", "aux", "nul", "conin$", "conout$"].contains(&stem.as_str()) => Some("is a device's name on Windows"),
+        _ if name.contains(['<', '>', ':', '"', '|', '?', '*']) => Some("holds one of < > : \" | ? *, which Windows forbids"),
+        _ => name.ends_with([' ', '.']).then_some("ends in a space or a dot, which Windows drops"),
     }
 }
 
-/// What `-o` means for one of `count` pictures. A name gets the seed unless it is a file's and there is one picture.
-pub fn destination(output: Option<&Path>, job: &Job, count: u64) -> Result<PathBuf> {
-    let is_folder = |path: &Path| path.is_dir() || path.to_string_lossy().ends_with(std::path::is_separator);
+/// A folder is one that exists, or a name that ends in a separator.
+pub fn is_folder(path: &Path) -> bool {
+    path.is_dir() || path.to_string_lossy().ends_with(std::path::is_separator)
+}
+
+/// What `-o` and `--format` mean for one of `count` pictures. A name gets the seed unless it is a file's and there is
+/// one picture.
+pub fn destination(output: Option<&Path>, format: Format, job: &Job, count: u64) -> Result<PathBuf> {
     match output {
-        Some(file) if !is_folder(file) && count == 1 => as_png(file),
-        Some(file) if !is_folder(file) => Ok(numbered(&as_png(file)?, job.seed)),
-        folder => Ok(folder.unwrap_or(Path::new("")).join(format!("{}-{}.png", slug(&job.prompt), job.seed))),
+        Some(file) if !is_folder(file) && count == 1 => with_format(file, format),
+        Some(file) if !is_folder(file) => Ok(numbered(&with_format(file, format)?, job.seed)),
+        folder => with_format(&folder.unwrap_or(Path::new("")).join(format!("{}-{}", slug(&job.prompt), job.seed)), format),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::flaw_on_windows;
+
+    #[test]
+    fn windows_forbids_devices_and_some_marks() {
+        for name in ["con", "NUL.png", "com1.tar.png", "LPT²", "aux .png", "a:b", "what?", "dot.", "space "] {
+            assert!(flaw_on_windows(name).is_some(), "{name}");
+        }
+        for name in ["console", "com10", "a.con", "com", "night (2).png", "猫"] {
+            assert_eq!(flaw_on_windows(name), None);
+        }
     }
 }

@@ -1,4 +1,6 @@
-//! How a caller hears of progress. The library itself prints nothing.
+//! How a caller hears of progress, and stops the work. The library itself prints nothing.
+
+use crate::Estimate;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Event<'a> {
@@ -12,13 +14,36 @@ pub enum Event<'a> {
     Sampling { done: usize, total: usize },
     /// The current picture is finished or has failed.
     Idle,
+    /// Of the pictures that a run set out to make, how many it has dealt with. `done == total` ends it.
+    Pictures { done: u64, total: u64 },
 }
+
+/// The error of work that was stopped because [`Observer::is_cancelled`]. Test for it with `error.is::<Cancelled>()`.
+#[derive(Debug, thiserror::Error)]
+#[error("cancelled")]
+pub struct Cancelled;
 
 pub trait Observer: Send + Sync {
     fn event(&self, event: Event);
 
     fn notice(&self, line: &str) {
         self.event(Event::Notice(line));
+    }
+
+    /// Whether to call [`estimate`](Self::estimate) after each evaluation, which costs a copy of the latent.
+    fn wants_estimates(&self) -> bool {
+        false
+    }
+
+    fn estimate(&self, _: Estimate) {}
+
+    /// Asked before each step of a picture, and between the pictures of a run.
+    fn is_cancelled(&self) -> bool {
+        false
+    }
+
+    fn ensure_not_cancelled(&self) -> Result<(), Cancelled> {
+        if self.is_cancelled() { Err(Cancelled) } else { Ok(()) }
     }
 }
 

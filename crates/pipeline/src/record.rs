@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use animaflow_anima::Source;
+use animaflow_anima::{Source, Strength};
 use animaflow_ops::Precision;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -28,6 +28,9 @@ pub struct Record {
     /// In the order in which they were merged.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub loras: Vec<LoraRecord>,
+    /// How many of the last LoRAs were tags in the prompt. The first release did not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tagged_loras: Option<usize>,
     /// `cpu` or `cuda`.
     pub device: String,
 }
@@ -42,7 +45,8 @@ pub struct FileRecord {
 pub struct LoraRecord {
     #[serde(flatten)]
     pub file: FileRecord,
-    pub strength: f64,
+    #[serde(flatten)]
+    pub strength: Strength,
     /// The SHA-256 of the bytes after the header, of which A1111 writes 12 digits.
     pub tensors_sha256: String,
 }
@@ -112,6 +116,7 @@ impl Provenance {
             model: job.model.name().to_owned(),
             files: networks.chain(pictures).collect::<Result<_>>()?,
             loras: self.loras.iter().map(PendingLora::wait).collect::<Result<_>>()?,
+            tagged_loras: (!self.loras.is_empty()).then_some(job.tagged_loras),
             device: if self.on_cpu { "cpu" } else { "cuda" }.to_owned(),
         })
     }

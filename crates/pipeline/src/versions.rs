@@ -1,20 +1,17 @@
 //! Noticing that a file has been written again, as trainers and scripts do while a batch runs.
 
+use std::io;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use animaflow_anima::Source;
 
 /// The state of some files at one moment.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Versions(Vec<(PathBuf, Option<Stamp>)>);
-
-/// The size and the time of the last change.
-type Stamp = (u64, SystemTime);
+pub struct Versions(Vec<(PathBuf, Option<String>)>);
 
 impl Versions {
     pub fn of<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Self {
-        Self(paths.into_iter().map(|path| (path.to_owned(), stamp(path))).collect())
+        Self(paths.into_iter().map(|path| (path.to_owned(), stamp(path).ok())).collect())
     }
 
     /// What is built in never changes.
@@ -27,10 +24,19 @@ impl Versions {
 
     /// The first file that is no longer as it was.
     pub fn changed(&self) -> Option<&Path> {
-        self.0.iter().find(|(path, then)| stamp(path) != *then).map(|(path, _)| path.as_path())
+        self.0.iter().find(|(path, then)| stamp(path).ok() != *then).map(|(path, _)| path.as_path())
     }
 }
 
-fn stamp(path: &Path) -> Option<Stamp> {
-    path.metadata().and_then(|about| Ok((about.len(), about.modified()?))).ok()
+/// A text that changes whenever the file does. Copying tools can put back its size and its time, but not its change time.
+pub(crate) fn stamp(path: &Path) -> io::Result<String> {
+    let about = path.metadata()?;
+    #[cfg(unix)]
+    let changed = {
+        use std::os::unix::fs::MetadataExt;
+        (about.ino(), about.ctime(), about.ctime_nsec())
+    };
+    #[cfg(not(unix))]
+    let changed = about.created().ok();
+    Ok(format!("{} {:?} {changed:?}", about.len(), about.modified()?))
 }

@@ -16,12 +16,12 @@ impl Sampler {
     /// One line on what it is and when to use it.
     pub fn advice(&self) -> &'static str {
         match self.0 {
-            FlowWls(Fit { window: 2, degree: 2, .. }) => "a line through two velocities; good at 12 steps",
+            FlowWls(Fit { window: 2, degree: 2, .. }) => "a line through two velocities; the default below 16 steps",
             FlowWls(Fit { window: 3, degree: 2, .. }) => "the default; use about 24 steps",
             FlowWls(Fit { window: 8, degree: 2, .. }) => "the paper's headline, at 10 steps; drifts under high CFG",
             FlowWls(Fit { degree: 2, .. }) => "smoother than flow_wls_3, but drifts further under high CFG",
             FlowWls(_) => "a variant of the paper's fit",
-            GuidedWls => "for 12 to 16 steps under guidance; not yet measured on Anima",
+            GuidedWls(_) => "for 12 to 16 steps under guidance; not yet measured on Anima",
             Euler => "the baseline, at 30 to 50 steps; the one for Turbo",
             EulerAncestral => "Euler with fresh noise at every step",
             Heun => "second order at twice Euler's cost",

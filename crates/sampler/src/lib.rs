@@ -24,6 +24,7 @@
 
 mod advice;
 mod cache;
+mod card_noise;
 mod error;
 mod field;
 mod fit;
@@ -37,10 +38,11 @@ mod sampler;
 mod schedule;
 
 pub use cache::StepCache;
-pub use error::Error;
+pub use card_noise::CardNoise;
+pub use error::{Error, did_you_mean};
 pub use field::{Field, GaussianFlow, Velocity};
 pub use fit::forecast_weights;
 pub use noise::{Noise, NoiseSource};
 pub use plan::{Basis, Plan, Step};
-pub use sampler::{DEGREES, GAMMAS, Sampler, WINDOWS};
+pub use sampler::{DEGREES, GAMMAS, MARGINS, Sampler, TRUSTS, WINDOWS};
 pub use schedule::{DEFAULT_SHIFT, SHIFTS, STEPS, Scheduler, check_sigmas, guided_grid};

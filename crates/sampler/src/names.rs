@@ -1,11 +1,10 @@
 //! How samplers are spelled.
 
 use std::fmt::{self, Display};
-use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use crate::sampler::{Family, Fit, Form};
-use crate::{DEGREES, Error, GAMMAS, Sampler, WINDOWS};
+use crate::sampler::{Family, Fit, Form, Guided};
+use crate::{Error, Sampler};
 
 /// A name in lower case with underscores, from the likes of `ER SDE` and `sgm-uniform`.
 pub(crate) fn plain(name: &str) -> String {
@@ -26,11 +25,14 @@ impl Display for Sampler {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.pad(&match self.0 {
             Family::FlowWls(Fit { window, degree, gamma }) => {
-                let degree = if degree == Fit::DEFAULT.degree { String::new() } else { format!(":degree={degree}") };
-                let gamma = if gamma == Fit::DEFAULT.gamma { String::new() } else { format!(":gamma={gamma}") };
-                format!("flow_wls_{window}{degree}{gamma}")
+                let degree = unless_usual("degree", degree, Fit::DEFAULT.degree);
+                format!("flow_wls_{window}{degree}{}", unless_usual("gamma", gamma, Fit::DEFAULT.gamma))
             }
-            Family::GuidedWls => "guided_wls".into(),
+            Family::GuidedWls(Guided { snr, trust }) => {
+                let offset = unless_usual("offset", snr.offset, Guided::DEFAULT.snr.offset);
+                let floor = unless_usual("floor", snr.floor, Guided::DEFAULT.snr.floor);
+                format!("guided_wls{offset}{floor}{}", unless_usual("trust", trust, Guided::DEFAULT.trust))
+            }
             Family::Euler => "euler".into(),
             Family::EulerAncestral => "euler_ancestral".into(),
             Family::Heun => "heun".into(),
@@ -48,6 +50,10 @@ impl Display for Sampler {
     }
 }
 
+fn unless_usual<T: Display + PartialEq>(parameter: &str, value: T, usual: T) -> String {
+    if value == usual { String::new() } else { format!(":{parameter}={value}") }
+}
+
 impl FromStr for Sampler {
     type Err = Error;
 
@@ -60,12 +66,7 @@ impl FromStr for Sampler {
             let Some((key, value)) = pair.filter(|(key, _)| !seen.contains(key)) else {
                 return Err(Error::Parameter(part.into()));
             };
-            sampler = match key.as_str() {
-                "window" => sampler.with_window(number("window", value, WINDOWS)?),
-                "degree" => sampler.with_degree(number("degree", value, DEGREES)?),
-                "gamma" => sampler.with_gamma(number("gamma", value, GAMMAS)?),
-                _ => Err(Error::unknown("sampler parameter", &key, ["window", "degree", "gamma"].iter())),
-            }?;
+            sampler = sampler.with(&key, value)?;
             seen.push(key);
         }
         Ok(sampler)
@@ -84,13 +85,9 @@ fn named(text: &str) -> Result<Sampler, Error> {
         name if name.starts_with("dpmpp_") => name.strip_suffix("_gpu").unwrap_or(name),
         name => name,
     };
-    if let Some(Ok(window)) = name.strip_prefix("flow_wls_").map(str::parse) {
-        return Sampler::default().with_window(window);
+    if let Some(Ok(window)) = name.strip_prefix("flow_wls_").map(str::parse::<usize>) {
+        return Sampler::default().with("window", window);
     }
     let found = Sampler::all().into_iter().find(|sampler| sampler.to_string() == name);
     found.ok_or_else(|| Error::unknown("sampler", text, Sampler::all().iter()))
-}
-
-fn number<T: FromStr + Display>(what: &'static str, text: &str, range: RangeInclusive<T>) -> Result<T, Error> {
-    text.parse().map_err(|_| Error::out_of_range(what, format_args!("{text:?}"), &range))
 }

@@ -113,7 +113,7 @@ mod tests {
 
     #[test]
     fn history_holds_the_window_and_no_unused_guidance() -> Result<()> {
-        let plan = Sampler::default().with_window(5).unwrap().plan(&guided_grid(1.0, 100), DEFAULT_SHIFT).unwrap();
+        let plan = Sampler::default().with("window", 5).unwrap().plan(&guided_grid(1.0, 100), DEFAULT_SHIFT).unwrap();
         let mut history = History::for_plan(&plan);
         let x = Tensor::new(&[1f32], &Device::Cpu)?;
         for _ in 0..100 {

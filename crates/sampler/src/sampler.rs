@@ -1,9 +1,11 @@
+use std::fmt::Display;
 use std::ops::RangeInclusive;
+use std::str::FromStr;
 
 use candle_core::Tensor;
 
 use crate::error::{Error, within};
-use crate::schedule::check_falling;
+use crate::schedule::{SoftSnr, check_falling};
 use crate::{DEFAULT_SHIFT, Field, NoiseSource, Plan, SHIFTS, Scheduler, rules};
 
 /// The windows that Flow-WLS accepts. The paper goes up to 8.
@@ -12,6 +14,12 @@ pub const WINDOWS: RangeInclusive<usize> = 2..=16;
 pub const DEGREES: RangeInclusive<usize> = 0..=7;
 /// The values of gamma that Flow-WLS accepts.
 pub const GAMMAS: RangeInclusive<f64> = 0.01..=1.0;
+/// The offsets and floors that `guided_wls` accepts.
+pub const MARGINS: RangeInclusive<f64> = 0.0001..=100.0;
+/// The trust that `guided_wls` accepts.
+pub const TRUSTS: RangeInclusive<f64> = 0.0..=1.0;
+/// Under guidance a parabola through so few steps overshoots, and a line is closer.
+const FEW_STEPS: usize = 16;
 
 /// A sampler with its parameters. It is made by parsing a name, such as `er_sde` or `flow_wls_5:degree=1:gamma=0.7`,
 /// and displays as a name that parses back to it. The default is `flow_wls_3`.
@@ -21,7 +29,7 @@ pub struct Sampler(pub(crate) Family);
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Family {
     FlowWls(Fit),
-    GuidedWls,
+    GuidedWls(Guided),
     Euler,
     EulerAncestral,
     Heun,
@@ -61,6 +69,18 @@ impl Fit {
     }
 }
 
+/// The constants of `guided_wls`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Guided {
+    pub snr: SoftSnr,
+    /// The share of the guidance term's slope that the predictor follows.
+    pub trust: f64,
+}
+
+impl Guided {
+    pub const DEFAULT: Self = Self { snr: SoftSnr::DEFAULT, trust: 0.5 };
+}
+
 impl Default for Sampler {
     fn default() -> Self {
         Self(Family::FlowWls(Fit::DEFAULT))
@@ -68,11 +88,16 @@ impl Default for Sampler {
 }
 
 impl Sampler {
+    /// The sampler to use for this many steps when none is asked for.
+    pub fn default_for(steps: usize) -> Self {
+        if steps < FEW_STEPS { Self(Family::FlowWls(Fit { window: 2, ..Fit::DEFAULT })) } else { Self::default() }
+    }
+
     /// Every sampler that the paper, ComfyUI or this crate names, without variants.
     pub fn all() -> Vec<Self> {
         use Family::*;
         let mut families: Vec<Family> = (2..=8).map(|window| FlowWls(Fit { window, ..Fit::DEFAULT })).collect();
-        families.extend([GuidedWls, Euler, EulerAncestral, Heun, ErSde, Dpmpp2m, ResMultistep, UniPc]);
+        families.extend([GuidedWls(Guided::DEFAULT), Euler, EulerAncestral, Heun, ErSde, Dpmpp2m, ResMultistep, UniPc]);
         families.extend((2..=6).map(AdamsBashforth).chain((2..=6).map(Cab)).chain((2..=3).map(FlowUniPc)));
         for form in [Form::Sde, Form::Heun, Form::Ancestral] {
             families.extend((1..=8).map(|order| DpmMultistep(order, form)));
@@ -82,29 +107,27 @@ impl Sampler {
         families.into_iter().map(Self).collect()
     }
 
-    /// Flow-WLS with a fit over this many velocities.
-    pub fn with_window(&self, window: usize) -> Result<Self, Error> {
-        let fit = self.fit("window")?;
-        Ok(Self(Family::FlowWls(Fit { window: within("window", window, WINDOWS)?, ..fit })))
-    }
-
-    /// Flow-WLS with a polynomial of this degree, or as near as the velocities at hand allow.
-    pub fn with_degree(&self, degree: usize) -> Result<Self, Error> {
-        let fit = self.fit("degree")?;
-        Ok(Self(Family::FlowWls(Fit { degree: within("degree", degree, DEGREES)?, ..fit })))
-    }
-
-    /// Flow-WLS in which each velocity counts `gamma` times as much as the next newer one.
-    pub fn with_gamma(&self, gamma: f64) -> Result<Self, Error> {
-        let fit = self.fit("gamma")?;
-        Ok(Self(Family::FlowWls(Fit { gamma: within("gamma", gamma, GAMMAS)?, ..fit })))
-    }
-
-    fn fit(&self, parameter: &'static str) -> Result<Fit, Error> {
-        match self.0 {
-            Family::FlowWls(fit) => Ok(fit),
-            _ => Err(Error::NoParameter { sampler: self.to_string(), parameter }),
+    /// This sampler with another value for one parameter.
+    ///
+    /// Flow-WLS fits a polynomial of a `degree` to a `window` of velocities, each of which counts `gamma` times as much
+    /// as the next newer one. `guided_wls` works in `ln((σ + floor)/(1 + offset − σ))`, which also spaces its grid, and
+    /// follows the guidance term's slope by the share `trust`.
+    pub fn with(&self, parameter: &str, value: impl Display) -> Result<Self, Error> {
+        const PARAMETERS: [&str; 6] = ["window", "degree", "gamma", "offset", "floor", "trust"];
+        let Some(parameter) = PARAMETERS.into_iter().find(|known| *known == parameter) else {
+            return Err(Error::unknown("sampler parameter", parameter, PARAMETERS.iter()));
+        };
+        let (mut family, text) = (self.0, &value.to_string());
+        match (&mut family, parameter) {
+            (Family::FlowWls(fit), "window") => fit.window = number(parameter, text, WINDOWS)?,
+            (Family::FlowWls(fit), "degree") => fit.degree = number(parameter, text, DEGREES)?,
+            (Family::FlowWls(fit), "gamma") => fit.gamma = number(parameter, text, GAMMAS)?,
+            (Family::GuidedWls(guided), "offset") => guided.snr.offset = number(parameter, text, MARGINS)?,
+            (Family::GuidedWls(guided), "floor") => guided.snr.floor = number(parameter, text, MARGINS)?,
+            (Family::GuidedWls(guided), "trust") => guided.trust = number(parameter, text, TRUSTS)?,
+            _ => return Err(Error::NoParameter { sampler: self.to_string(), parameter }),
         }
+        Ok(Self(family))
     }
 
     /// Whether it adds noise as it goes.
@@ -118,7 +141,7 @@ impl Sampler {
 
     /// The scheduler to use when none is asked for.
     pub fn default_scheduler(&self) -> Scheduler {
-        if self.0 == Family::GuidedWls { Scheduler::GuidedWls } else { Scheduler::Simple }
+        if matches!(self.0, Family::GuidedWls(_)) { Scheduler::GuidedWls } else { Scheduler::Simple }
     }
 
     /// How often a step evaluates the field. A step to σ = 0 does so once.
@@ -141,7 +164,8 @@ impl Sampler {
     /// A `denoise` below 1 keeps the end of a longer schedule, and 0 leaves only the final 0. A level that would
     /// repeat is dropped, so there can be fewer steps than were asked for.
     pub fn sigmas(&self, scheduler: Scheduler, steps: usize, shift: f64, denoise: f64) -> Result<Vec<f64>, Error> {
-        scheduler.sigmas(steps, shift, denoise, usize::from(self.0 == Family::UniPc))
+        let snr = if let Family::GuidedWls(guided) = self.0 { guided.snr } else { SoftSnr::DEFAULT };
+        scheduler.sigmas(steps, shift, denoise, usize::from(self.0 == Family::UniPc), snr)
     }
 
     /// The weights of every step over `sigmas`, which must fall and need not reach 0.
@@ -164,4 +188,9 @@ impl Sampler {
     ) -> candle_core::Result<Tensor> {
         self.plan(sigmas, DEFAULT_SHIFT).map_err(candle_core::Error::wrap)?.run(field, x, step_noise)
     }
+}
+
+fn number<T: FromStr + Display + PartialOrd>(what: &'static str, text: &str, range: RangeInclusive<T>) -> Result<T, Error> {
+    let value = text.parse().map_err(|_| Error::out_of_range(what, format_args!("{text:?}"), &range))?;
+    within(what, value, range)
 }

@@ -64,7 +64,7 @@ impl Scheduler {
     ];
 
     /// The levels, with the final 0. `skipped` more levels are placed, and then left out just before the 0.
-    pub(crate) fn sigmas(self, steps: usize, shift: f64, denoise: f64, skipped: usize) -> Result<Vec<f64>, Error> {
+    pub(crate) fn sigmas(self, steps: usize, shift: f64, denoise: f64, skipped: usize, snr: SoftSnr) -> Result<Vec<f64>, Error> {
         within("steps", steps, STEPS)?;
         within("shift", shift, SHIFTS)?;
         if within("denoise", denoise, 0.0..=1.0)? == 0.0 {
@@ -75,7 +75,7 @@ impl Scheduler {
         } else {
             (((steps as f64 / denoise) as usize).min(LONGEST_UNCUT), steps + skipped)
         };
-        let mut levels = self.last_levels(uncut + skipped, kept, shift);
+        let mut levels = self.last_levels(uncut + skipped, kept, shift, snr);
         levels.truncate(levels.len() - skipped);
         // A step of no length changes nothing for Euler, and divides by zero in a multistep rule.
         levels.dedup_by(|next, previous| *next as f32 >= *previous as f32);
@@ -84,7 +84,7 @@ impl Scheduler {
     }
 
     /// At most the last `kept` of the levels above 0 for `n` steps, at a cost that does not grow with `n`.
-    fn last_levels(self, n: usize, kept: usize, shift: f64) -> Vec<f64> {
+    fn last_levels(self, n: usize, kept: usize, shift: f64, snr: SoftSnr) -> Vec<f64> {
         let first = n.saturating_sub(kept);
         let each = |level: &dyn Fn(f64) -> f64| (first..n).map(|i| f64::from(level(i as f64) as f32)).collect();
         let from_table = |rising: &mut dyn Iterator<Item = usize>| {
@@ -106,7 +106,7 @@ impl Scheduler {
             Self::KlOptimal => each(&|i| (FRAC_PI_4 + i / last * (lowest.atan() - FRAC_PI_4)).tan()),
             Self::GuidedWls => {
                 // It starts where `simple` does, so that a denoise strength means the same on both.
-                let mut grid = guided_grid(simple(first as f64), n - first);
+                let mut grid = snr.grid(simple(first as f64), n - first);
                 grid.pop();
                 grid
             }
@@ -147,28 +147,37 @@ fn linear_quadratic(i: f64, count: f64) -> f64 {
 }
 
 /// A log signal-to-noise ratio, softened so as to be finite at σ = 0 and 1: the abscissa of `guided_wls`.
-pub(crate) mod soft_snr {
-    const BELOW: f64 = -0.25;
-    const ABOVE: f64 = 1.01;
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct SoftSnr {
+    /// How far above σ = 1 its pole lies.
+    pub offset: f64,
+    /// How far below σ = 0 the other lies.
+    pub floor: f64,
+}
 
-    pub fn at(sigma: f64) -> f64 {
-        ((sigma - BELOW) / (ABOVE - sigma)).ln()
+impl SoftSnr {
+    pub const DEFAULT: Self = Self { offset: 0.01, floor: 0.25 };
+
+    pub fn at(self, sigma: f64) -> f64 {
+        ((sigma + self.floor) / (1.0 + self.offset - sigma)).ln()
     }
 
-    pub fn inverse(u: f64) -> f64 {
-        (ABOVE * u.exp() + BELOW) / (1.0 + u.exp())
+    pub fn antiderivative(self, sigma: f64) -> f64 {
+        let (below, above) = (sigma + self.floor, 1.0 + self.offset - sigma);
+        below * below.ln() + above * above.ln()
     }
 
-    pub fn antiderivative(sigma: f64) -> f64 {
-        (sigma - BELOW) * (sigma - BELOW).ln() + (ABOVE - sigma) * (ABOVE - sigma).ln()
+    fn grid(self, start: f64, steps: usize) -> Vec<f64> {
+        let (top, bottom) = (self.at(start), self.at(0.0));
+        let inverse = |u: f64| ((1.0 + self.offset) * u.exp() - self.floor) / (1.0 + u.exp());
+        let inner = (1..steps).map(|i| inverse(top + (bottom - top) * i as f64 / steps as f64));
+        [start].into_iter().chain(inner).chain([0.0]).collect()
     }
 }
 
 /// `steps` equal steps in `ln((σ + 0.25)/(1.01 − σ))`, from exactly `start` to exactly 0.
 pub fn guided_grid(start: f64, steps: usize) -> Vec<f64> {
-    let (top, bottom) = (soft_snr::at(start), soft_snr::at(0.0));
-    let inner = (1..steps).map(|i| soft_snr::inverse(top + (bottom - top) * i as f64 / steps as f64));
-    [start].into_iter().chain(inner).chain([0.0]).collect()
+    SoftSnr::DEFAULT.grid(start, steps)
 }
 
 /// Checks levels that a user gave for a finished picture: at least one step, falling from at most 1 to 0.

@@ -1,7 +1,10 @@
 //! Many jobs: prompt files, sweeps, scores and reports.
 
 pub mod batch;
+pub mod gallery;
 pub mod report;
 pub mod run;
 pub mod score;
+pub mod session;
 pub mod sweep;
+mod viewer;

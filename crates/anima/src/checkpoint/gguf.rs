@@ -3,14 +3,14 @@
 //! candle decodes the blocks. Its reader of headers is not used, because it panics on an alignment of 0, and says
 //! neither which tensor has a type that it lacks nor what the type is called.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use animaflow_ops::Bytes;
 use anyhow::{Context, Result, bail, ensure};
 use candle_core::quantized::GgmlDType;
 use safetensors::Dtype;
 
-use super::header::{CUT_SHORT, MAX_AXES, MAX_NAME_BYTES, MAX_TENSORS, not_read};
+use super::header::{CUT_SHORT, Header, MAX_AXES, MAX_NAME_BYTES, MAX_TENSORS, not_read};
 use super::stored::{Encoding, Stored};
 
 pub const MAGIC: &[u8] = b"GGUF";
@@ -23,14 +23,14 @@ const I32: u32 = 5;
 const STRING: u32 = 8;
 const ARRAY: u32 = 9;
 
-pub fn tensors(bytes: &Bytes) -> Result<BTreeMap<String, Stored>> {
+pub fn header(bytes: &Bytes) -> Result<Header> {
     let mut reader = Reader(&bytes[MAGIC.len()..]);
     let version = reader.u32()?;
     ensure!(matches!(version, 2 | 3), "GGUF version {version} is not read; use a little-endian file of version 2 or 3");
     let (tensor_count, key_count) = (reader.size()?, reader.size()?);
     ensure!(tensor_count.max(key_count) <= MAX_TENSORS, DAMAGED);
 
-    let (mut alignment, mut true_shapes) = (32, BTreeMap::new());
+    let (mut alignment, mut true_shapes, mut notes) = (32, BTreeMap::new(), HashMap::new());
     for _ in 0..key_count {
         let (key, kind) = (reader.name()?, reader.u32()?);
         if key == "general.alignment" {
@@ -40,6 +40,8 @@ pub fn tensors(bytes: &Bytes) -> Result<BTreeMap<String, Stored>> {
             ensure!(kind == ARRAY && reader.u32()? == I32, DAMAGED);
             let axes = reader.size()?;
             true_shapes.insert(name, reader.shape(axes, |reader| Ok(reader.u32()? as usize))?);
+        } else if kind == STRING && key.starts_with("general.") {
+            notes.insert(key.to_owned(), String::from_utf8_lossy(reader.string()?).into_owned());
         } else {
             reader.skip_value(kind)?;
         }
@@ -63,7 +65,7 @@ pub fn tensors(bytes: &Bytes) -> Result<BTreeMap<String, Stored>> {
         let bytes = bytes.slice(start..start.saturating_add(size)).context(CUT_SHORT)?;
         ensure!(tensors.insert(name.to_owned(), Stored { encoding, shape, bytes }).is_none(), DAMAGED);
     }
-    Ok(tensors)
+    Ok(Header { tensors, notes })
 }
 
 fn encoding(tensor: &str, id: u32) -> Result<Encoding> {
@@ -120,7 +122,7 @@ fn size_in_bytes(shape: &[usize], encoding: Encoding) -> Option<usize> {
     (count / length).checked_mul(size).filter(|_| count.is_multiple_of(length))
 }
 
-/// What is left to read. Nothing is allocated on a length's say-so.
+/// What is left to read. Each length is checked against the file's size before it is used.
 struct Reader<'a>(&'a [u8]);
 
 impl<'a> Reader<'a> {

@@ -19,7 +19,7 @@ pub const CUT_SHORT: &str = "the file is cut short or damaged: its size is not w
 
 pub struct Header {
     pub tensors: BTreeMap<String, Stored>,
-    /// The free text that a safetensors file may carry.
+    /// The free text that a file may carry.
     pub notes: HashMap<String, String>,
 }
 
@@ -30,7 +30,7 @@ impl Header {
 
     fn parse(bytes: &Bytes) -> Result<Self> {
         let header = match bytes.starts_with(gguf::MAGIC) {
-            true => Self { tensors: gguf::tensors(bytes)?, notes: HashMap::new() },
+            true => gguf::header(bytes)?,
             false => Self::from_safetensors(bytes)?,
         };
         // Names are quoted in messages, which are one line each.
@@ -58,6 +58,21 @@ impl Header {
     /// The networks that the file holds.
     pub fn parts(&self) -> Vec<Part> {
         Part::ALL.into_iter().filter(|part| part.find(self.tensors.keys()).is_some()).collect()
+    }
+
+    /// Refuses a file that is plainly something other than `wanted`, and says which option takes it.
+    pub fn refuse_other_than(&self, wanted: &str) -> Result<()> {
+        const SIGNS: [(&[&str], &str, &str); 2] = [
+            (&["lllite_"], "ControlNet-LLLite", "--control"),
+            (&["lora_", "lora.", ".lokr_", ".hada_", ".diff_b", ".dora_scale"], "LoRA", "--lora"),
+        ];
+        let has = |sign: &&str| self.tensors.keys().any(|name| name.contains(sign));
+        let network = self.parts().first().map(|part| (part.noun(), part.flag()));
+        let other = SIGNS.into_iter().find(|(signs, ..)| signs.iter().any(has)).map(|(_, noun, flag)| (noun, flag));
+        match network.or(other) {
+            Some((noun, flag)) if noun != wanted => bail!("this is a {noun}, not a {wanted}; give it as {flag}"),
+            _ => Ok(()),
+        }
     }
 
     /// Refuses the quantised formats that give themselves away by a tensor's name.

@@ -8,6 +8,17 @@ use crate::{LATENT_CHANNELS, LATENT_SCALE, Part, patches};
 
 pub type Shapes<'a> = BTreeMap<&'a str, &'a [usize]>;
 
+pub const BASE_BLOCKS: usize = 28;
+/// The blocks that Anima-2.9B has inserted among the original ones.
+const INSERTED_BLOCKS: [usize; 12] = [2, 5, 8, 11, 14, 17, 21, 24, 27, 30, 33, 36];
+pub const GROWN_BLOCKS: usize = BASE_BLOCKS + INSERTED_BLOCKS.len();
+
+/// Where the blocks of a file that was made for Anima go, if the model is Anima-2.9B.
+pub fn block_map(file_blocks: usize, model_blocks: usize) -> Option<Vec<usize>> {
+    let original = (0..GROWN_BLOCKS).filter(|block| !INSERTED_BLOCKS.contains(block));
+    (file_blocks <= BASE_BLOCKS && model_blocks == GROWN_BLOCKS).then(|| original.collect())
+}
+
 /// A multiple of a named size. The size without a name is 1.
 #[derive(Clone, Copy)]
 struct Side(usize, &'static str);

@@ -11,17 +11,20 @@ mod select;
 mod stored;
 mod weight;
 
+use std::collections::HashMap;
+
 use animaflow_ops::HostTensor;
 use anyhow::{Context, Result, ensure};
 use candle_core::DType;
 
 pub(crate) use header::Header;
+pub(crate) use layout::{BASE_BLOCKS, GROWN_BLOCKS, block_map};
 pub(crate) use names::in_diffusers;
 pub use part::Part;
 pub(crate) use stored::Stored;
+pub(crate) use weight::{Merge, Patch, Update};
 
 use crate::Source;
-use crate::lora::Patch;
 
 /// One network's tensors, under ComfyUI's names without a prefix. A copy is cheap, and has patches of its own.
 #[derive(Clone)]
@@ -41,6 +44,11 @@ impl Weights {
     /// The networks that a file holds.
     pub fn parts_in(source: &Source) -> Result<Vec<Part>> {
         Ok(Header::read(source)?.parts())
+    }
+
+    /// The free text in a file's header.
+    pub fn notes_in(source: &Source) -> Result<HashMap<String, String>> {
+        Ok(Header::read(source)?.notes)
     }
 
     /// The second file of a DiT in diffusers' layout.

@@ -50,14 +50,18 @@ impl Part {
             Self::Vae => "--vae",
         }
     }
+
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Dit => "diffusion model",
+            Self::TextEncoder => "text encoder",
+            Self::Vae => "VAE",
+        }
+    }
 }
 
 impl fmt::Display for Part {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(match self {
-            Self::Dit => "diffusion model",
-            Self::TextEncoder => "text encoder",
-            Self::Vae => "VAE",
-        })
+        f.pad(self.noun())
     }
 }

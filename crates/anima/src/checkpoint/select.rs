@@ -9,7 +9,7 @@ use super::header::Header;
 use super::names::Naming;
 use super::weight::Weight;
 use super::{Part, layout, quantised};
-use crate::{Source, lora};
+use crate::Source;
 
 /// Anima-3.8B has the same tensors as the others, but was trained with a second text encoder and adapter.
 const BLOCKS_OF_3_8B: usize = 52;
@@ -20,7 +20,10 @@ pub type Tensors = BTreeMap<String, Weight>;
 pub fn select(header: &Header, source: &Source, part: Part) -> Result<(Tensors, Option<Source>)> {
     ensure!(!is_shard(source), "this is one shard of several, which are not read; save the network as one file");
     header.refuse_packed_formats()?;
-    let Some((prefix, naming)) = part.find(header.tensors.keys()) else { bail!(mistaken(header, part)) };
+    let Some((prefix, naming)) = part.find(header.tensors.keys()) else {
+        header.refuse_other_than(part.noun())?;
+        bail!("this is not Anima's {part}: it has no tensor {}; name another file", part.markers()[0].0)
+    };
     let mut tensors = translate(own_tensors(header, part, prefix)?, naming)?;
     let adapter_file = (naming == Naming::DiffusersDit).then(|| text_conditioner(source)).transpose()?;
     if let Some(file) = &adapter_file {
@@ -42,17 +45,6 @@ fn is_shard(source: &Source) -> bool {
     let name = source.to_string();
     let count = name.strip_suffix(".safetensors").and_then(|stem| stem.rsplit_once("-of-"));
     count.is_some_and(|(_, count)| count.len() == 5 && count.parse::<u32>().is_ok_and(|count| count > 1))
-}
-
-/// What a file without `part` is instead.
-fn mistaken(header: &Header, part: Part) -> String {
-    match header.parts().first() {
-        Some(other) => format!("this is a {other}, not a {part}; give it as {}", other.flag()),
-        None if header.tensors.keys().any(|name| lora::is_lora_key(name)) => {
-            format!("this is a LoRA, not a {part}; give it as --lora")
-        }
-        None => format!("this is not Anima's {part}: it has no tensor {}; name another file", part.markers()[0].0),
-    }
 }
 
 fn own_tensors(header: &Header, part: Part, prefix: &str) -> Result<Tensors> {

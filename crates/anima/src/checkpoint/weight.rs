@@ -1,6 +1,7 @@
 //! One weight: what is stored, how to dequantise it and what LoRAs add. Nothing is computed until it is asked for.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use animaflow_ops::HostTensor;
 use candle_core::{DType, Device, Result, Tensor};
@@ -9,11 +10,25 @@ use rayon::prelude::*;
 
 use super::quantised;
 use super::stored::Stored;
-use crate::lora::Patch;
 
 /// Rows are computed in bands of about this many values, which stay in the cache from the first step to the last.
 /// From 65,536 on, candle would hand each sum to a pool of its own, whose threads spin against ours.
 const BAND: usize = 56 << 10;
+
+/// Takes some rows of a weight, and which they are, and gives them patched.
+pub type Merge<'a> = Box<dyn Fn(Tensor, Range<usize>) -> Result<Tensor> + Sync + 'a>;
+
+/// What another file does to one weight.
+pub trait Update: Send + Sync {
+    fn needs_whole_columns(&self) -> bool;
+    fn prepare(&self, strength: f64) -> Result<Merge<'_>>;
+}
+
+#[derive(Clone)]
+pub struct Patch {
+    pub update: Arc<dyn Update>,
+    pub strength: f64,
+}
 
 #[derive(Clone)]
 pub struct Weight {
@@ -39,15 +54,28 @@ impl Weight {
 
     pub(super) fn compute(&self, dtype: DType, band: usize) -> Result<HostTensor> {
         let (rows, columns) = self.stored.matrix_shape();
-        let height = if self.patches.iter().any(Patch::needs_whole_columns) { rows } else { band.div_ceil(columns) };
-        let merges = self.patches.iter().map(Patch::prepare).collect::<Result<Vec<_>>>()?;
+        let (height, values) = (self.band_height(band), self.rows()?);
         let mut bytes = vec![0; self.stored.len() * dtype.size_in_bytes()];
         bytes.par_chunks_mut(height * columns * dtype.size_in_bytes()).enumerate().try_for_each(|(index, out)| {
             let band = index * height..rows.min((index + 1) * height);
-            let values = merges.iter().try_fold(self.dequantised(band.clone())?, |sum, add| add(sum, band.clone()))?;
-            write(&values.to_dtype(dtype)?.flatten_all()?, out)
+            write(&values(band)?.to_dtype(dtype)?.flatten_all()?, out)
         })?;
         HostTensor::new(bytes.into(), dtype, &self.stored.shape)
+    }
+
+    /// How many rows to compute at a time.
+    pub(super) fn band_height(&self, band: usize) -> usize {
+        let (rows, columns) = self.stored.matrix_shape();
+        if self.patches.iter().any(|patch| patch.update.needs_whole_columns()) { rows } else { band.div_ceil(columns) }
+    }
+
+    /// Gives a band of rows in f32, dequantised and patched.
+    pub(super) fn rows(&self) -> Result<impl Fn(Range<usize>) -> Result<Tensor> + Sync> {
+        let merges = self.patches.iter().map(|patch| patch.update.prepare(patch.strength));
+        let merges = merges.collect::<Result<Vec<_>>>()?;
+        Ok(move |rows: Range<usize>| {
+            merges.iter().try_fold(self.dequantised(rows.clone())?, |sum, add| add(sum, rows.clone()))
+        })
     }
 
     fn dequantised(&self, rows: Range<usize>) -> Result<Tensor> {

@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use candle_core::{Device, Result, Tensor};
 
 use super::keys::Role;
 use super::peft;
-use crate::checkpoint::Stored;
+use crate::checkpoint::{Merge, Stored, Update};
 
 /// A matrix, whole or as `up · down`.
 enum Factor {
@@ -182,25 +181,15 @@ impl Delta {
     }
 }
 
-/// Takes some rows of a weight, and which they are, and gives them patched.
-pub type Merge<'a> = Box<dyn Fn(Tensor, Range<usize>) -> Result<Tensor> + Sync + 'a>;
-
-#[derive(Clone)]
-pub struct Patch {
-    pub(super) delta: Arc<Delta>,
-    pub(super) strength: f64,
-}
-
-impl Patch {
-    pub fn needs_whole_columns(&self) -> bool {
-        self.delta.magnitude.as_ref().is_some_and(|magnitude| magnitude.matrix_shape().1 > 1)
+impl Update for Delta {
+    fn needs_whole_columns(&self) -> bool {
+        self.magnitude.as_ref().is_some_and(|magnitude| magnitude.matrix_shape().1 > 1)
     }
 
-    /// Reads the factors.
-    pub fn prepare(&self) -> Result<Merge<'_>> {
-        let Delta { form, scale, magnitude } = &*self.delta;
+    fn prepare(&self, strength: f64) -> Result<Merge<'_>> {
+        let Self { form, scale, magnitude } = self;
         let Some(magnitude) = magnitude else {
-            let delta = form.times(scale * self.strength)?;
+            let delta = form.times(scale * strength)?;
             return Ok(Box::new(move |weight, rows| weight + delta(rows)?));
         };
         // DoRA keeps the direction of the sum and sets its length. The strength blends that with the weight.
@@ -209,8 +198,8 @@ impl Patch {
             let sum = (&weight + delta(rows.clone())?)?;
             let (wanted, axis) = if self.needs_whole_columns() { (0..1, 0) } else { (rows, 1) };
             let length = (sum.sqr()?.sum_keepdim(axis)?.sqrt()? + f64::from(f32::EPSILON))?;
-            let factor = ((magnitude.rows(wanted)? / length)? * self.strength)?;
-            (weight * (1.0 - self.strength))? + sum.broadcast_mul(&factor)?
+            let factor = ((magnitude.rows(wanted)? / length)? * strength)?;
+            (weight * (1.0 - strength))? + sum.broadcast_mul(&factor)?
         }))
     }
 }

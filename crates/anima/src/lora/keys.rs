@@ -70,17 +70,10 @@ impl Role {
     }
 }
 
-fn known(key: &str) -> Option<(&str, Role)> {
-    ENDINGS.iter().find_map(|&(ending, role)| Some((key.strip_suffix(ending)?, role)))
-}
-
-pub fn is_lora_key(key: &str) -> bool {
-    known(key).is_some()
-}
-
 /// The layer and the role.
 pub fn split(key: &str) -> Result<(&str, Role)> {
-    match (known(key), NOT_READ.iter().find(|(endings, _)| endings.iter().any(|ending| key.ends_with(ending)))) {
+    let known = ENDINGS.iter().find_map(|&(ending, role)| Some((key.strip_suffix(ending)?, role)));
+    match (known, NOT_READ.iter().find(|(endings, _)| endings.iter().any(|ending| key.ends_with(ending)))) {
         (Some(known), _) => Ok(known),
         (_, Some((_, kind))) => bail!("the tensor {key} is {kind}, which is not read; use a LoRA, LoKr, LoHa or DoRA"),
         _ => bail!("the tensor {key} is not part of a LoRA, LoKr, LoHa or DoRA; name another file"),

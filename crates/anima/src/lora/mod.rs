@@ -3,6 +3,7 @@
 mod delta;
 mod keys;
 mod peft;
+mod strength;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
@@ -10,19 +11,14 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 
-pub(crate) use delta::Patch;
 use delta::{Delta, Pieces};
-pub(crate) use keys::is_lora_key;
 use keys::{Layers, Role};
+pub use strength::Strength;
 
-use crate::checkpoint::Header;
+use crate::checkpoint::{BASE_BLOCKS, GROWN_BLOCKS, Header, Patch, block_map};
 use crate::{Part, Source, Weights};
 
 const ADAPTER: &str = "llm_adapter.";
-const BASE_BLOCKS: usize = 28;
-/// The blocks that Anima-2.9B has inserted among the original ones.
-const INSERTED_BLOCKS: [usize; 12] = [2, 5, 8, 11, 14, 17, 21, 24, 27, 30, 33, 36];
-const GROWN_BLOCKS: usize = BASE_BLOCKS + INSERTED_BLOCKS.len();
 
 /// A LoRA, LoKr, LoHa, DoRA or file of whole differences, whose tensors have been checked against each other.
 pub struct Lora {
@@ -55,7 +51,8 @@ impl Lora {
     }
 
     /// Adds this LoRA after those that the weights have. On an error they are left as they were.
-    pub fn apply(&self, strength: f64, dit: &mut Weights, text_encoder: &mut Weights) -> Result<Patched> {
+    pub fn apply(&self, strength: impl Into<Strength>, dit: &mut Weights, text_encoder: &mut Weights) -> Result<Patched> {
+        let strength = strength.into();
         let (targets, spread) = self.targets(dit, text_encoder).with_context(|| self.origin.clone())?;
         let layers: BTreeSet<_> = targets.iter().map(|(part, layer)| (*part == Part::Dit, layer.as_str())).collect();
         let mut patched = Patched { spread, ..Patched::default() };
@@ -66,10 +63,13 @@ impl Lora {
                 false => patched.text_encoder += 1,
             }
         }
-        // At strength 0 the stored weights stay in use, so that the picture is the one without the LoRA, to the bit.
-        for (change, (part, layer)) in self.changes.iter().zip(targets).filter(|_| strength != 0.0) {
-            let weights = if part == Part::Dit { &mut *dit } else { &mut *text_encoder };
-            weights.patch(&format!("{layer}.{}", change.tensor), Patch { delta: change.delta.clone(), strength });
+        for (change, (part, layer)) in self.changes.iter().zip(targets) {
+            let (weights, strength) =
+                if part == Part::Dit { (&mut *dit, strength.model) } else { (&mut *text_encoder, strength.text()) };
+            // At strength 0 the stored weights stay in use, so that the picture is the one without the LoRA, to the bit.
+            if strength != 0.0 {
+                weights.patch(&format!("{layer}.{}", change.tensor), Patch { update: change.delta.clone(), strength });
+            }
         }
         Ok(patched)
     }
@@ -84,9 +84,8 @@ impl Lora {
         let mut targets = self.changes.iter().map(find).collect::<Result<Vec<_>>>()?;
 
         let last_block = targets.iter().filter_map(|(_, layer)| Some(in_block(layer)?.0)).max();
-        let spread = blocks == GROWN_BLOCKS && last_block.is_some_and(|last| last < BASE_BLOCKS);
-        if spread {
-            let original: Vec<usize> = (0..GROWN_BLOCKS).filter(|block| !INSERTED_BLOCKS.contains(block)).collect();
+        let original = last_block.and_then(|last| block_map(last + 1, blocks));
+        if let Some(original) = &original {
             for (_, layer) in &mut targets {
                 if let Some((block, rest)) = in_block(layer) {
                     *layer = format!("blocks.{}.{rest}", original[block]);
@@ -104,14 +103,12 @@ impl Lora {
                 bail!("{other} and {spelling} name the same layer; use a LoRA with one set of keys");
             }
         }
-        Ok((targets, spread))
+        Ok((targets, original.is_some()))
     }
 }
 
 fn changes(header: Header) -> Result<Vec<Change>> {
-    if let Some(part) = header.parts().first() {
-        bail!("this is a {part}, not a LoRA; give it as {}", part.flag());
-    }
+    header.refuse_other_than("LoRA")?;
     ensure!(!header.tensors.is_empty(), "the file holds no tensors; name another");
     let settings = peft::Settings::read(&header.notes)?;
     let mut layers: BTreeMap<(&str, &'static str), Pieces> = BTreeMap::new();

@@ -94,7 +94,7 @@ fn bad_input_is_one_line_and_leaves_nothing() {
         (&["--sigmas", "1,0.5,0"], "one or the other"),
         (&["-n", "(a:inf)"], "ordinary number"),
         (&["-o", "file/a.png"], "cannot write file/a.png"),
-        (&["-o", "a.jpg"], "end the name in .png"),
+        (&["-o", "a.gif"], "end the name in .png"),
         (&["--dit", "file"], "file"),
         (&["--device", "cuda:99"], "--device"),
     ] {

@@ -3,6 +3,7 @@
 mod batch;
 mod generate;
 mod metadata;
+mod output;
 mod stored;
 mod support;
 mod sweep;

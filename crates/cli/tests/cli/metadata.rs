@@ -55,3 +55,19 @@ fn a_batch_replays_a_png_and_redoes_a_line_whose_picture_has_changed() {
         assert!(paths.lines().any(|path| sandbox.pixels(path) == sandbox.pixels("a.png")));
     }
 }
+
+#[test]
+fn info_shows_every_file_that_it_can_read() {
+    let sandbox = Sandbox::new();
+    generate(&sandbox, "a red circle", &["-o", "a.png"]);
+    generate(&sandbox, "a blue star", &["-o", "b.webp"]);
+    let (text, _) = sandbox.run(&["info", "a.png", "b.webp"]);
+    assert!(text.starts_with("file            a.png\nprompt          a red circle\n"), "{text}");
+    assert!(text.contains("\n\nfile            b.webp\nprompt          a blue star\n"), "{text}");
+
+    let output = sandbox.command(&["info", "a.png", "gone.png", "b.webp", "--json"]).output().unwrap();
+    let [lines, errors] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    let paths: Vec<_> = lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["path"].clone()).collect();
+    assert_eq!((output.status.code(), paths), (Some(2), vec!["a.png".into(), "b.webp".into()]));
+    assert!(errors.contains("gone.png: cannot read") && errors.contains("1 of 3"), "{errors}");
+}

@@ -70,7 +70,7 @@ impl Layer {
             None => vec![0.0; rows * columns],
         };
         let stretch = self.kernel.stretch();
-        let (tasks, height) = share_out(&mut result, columns, depth);
+        let (tasks, height) = share_out(&mut result, columns, depth, ROWS, BLOCK_ROWS);
         tasks.into_par_iter().for_each_init(
             || Block::new(self.kernel, height),
             |block, Task { first_row, columns, mut out }| {
@@ -91,17 +91,18 @@ impl Layer {
     }
 }
 
-struct Task<'a> {
-    first_row: usize,
-    columns: Range<usize>,
-    out: Vec<&'a mut [f32]>,
+pub struct Task<'a> {
+    pub first_row: usize,
+    pub columns: Range<usize>,
+    pub out: Vec<&'a mut [f32]>,
 }
 
-/// Cuts the result into enough rectangles to keep every thread busy, and gives their height.
-fn share_out(result: &mut [f32], columns: usize, depth: usize) -> (Vec<Task<'_>>, usize) {
+/// Cuts the result into enough rectangles to keep every thread busy, and gives their height: whole tiles of
+/// `tile` rows, and about `most` at most.
+pub fn share_out(result: &mut [f32], columns: usize, depth: usize, tile: usize, most: usize) -> (Vec<Task<'_>>, usize) {
     let rows = (result.len() / columns).max(1);
-    let height = rows.div_ceil(rows.div_ceil(BLOCK_ROWS)).next_multiple_of(ROWS);
-    let wanted = (8 * rayon::current_num_threads()).min(rows.max(ROWS) * columns * depth / TASK_WORK).max(1);
+    let height = rows.div_ceil(rows.div_ceil(most)).next_multiple_of(tile);
+    let wanted = (8 * rayon::current_num_threads()).min(rows.max(tile) * columns * depth / TASK_WORK).max(1);
     // Each task narrows its rows afresh, which a narrow task would not repay.
     let width = columns.div_ceil(wanted.div_ceil(rows.div_ceil(height))).max(4 * COLUMNS).next_multiple_of(COLUMNS);
     let mut tasks = Vec::new();

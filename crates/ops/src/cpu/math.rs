@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::block::Finish;
 use super::tile::{COLUMNS, Line, Tile};
+use crate::int8::ROUNDER;
 use crate::norm::{EPSILON, SHORTEST_PIXEL};
 
 macro_rules! vectorised {
@@ -13,6 +14,8 @@ macro_rules! vectorised {
         $function
     )*};
 }
+
+pub(super) use vectorised;
 
 const LANES: usize = 16;
 
@@ -26,8 +29,6 @@ pub fn to_bf16(value: f32) -> u16 {
 /// eˣ to 2e-7, with x held to ±87. NaN stays NaN.
 #[inline(always)]
 fn exp(x: f32) -> f32 {
-    // Adding 1.5 · 2²³ leaves the nearest whole number in the low bits.
-    const ROUNDER: f32 = 12_582_912.0;
     const LN_2_HIGH: f32 = 355.0 / 512.0;
     const LN_2_LOW: f32 = -2.121_944_4e-4;
     let x = x.clamp(-87.0, 87.0);
@@ -41,7 +42,7 @@ fn exp(x: f32) -> f32 {
 
 /// `x · Φ(x)`, with erfc to 1.5e-7 by Abramowitz and Stegun 7.1.26.
 #[inline(always)]
-fn gelu(x: f32) -> f32 {
+pub fn gelu(x: f32) -> f32 {
     let z = x.abs() * FRAC_1_SQRT_2;
     let t = 1.0 / (1.0 + 0.327_591_1 * z);
     let series = t * (0.254_829_6 + t * (-0.284_496_72 + t * (1.421_413_8 + t * (-1.453_152_1 + t * 1.061_405_4))));
@@ -108,6 +109,12 @@ vectorised! {
     pub fn add(out: &mut [f32], values: &[f32]) {
         for (out, value) in out.iter_mut().zip(values) {
             *out += value;
+        }
+    }
+
+    pub fn gelu_of(values: &[f32], out: &mut [f32]) {
+        for (out, value) in out.iter_mut().zip(values) {
+            *out = gelu(*value);
         }
     }
 

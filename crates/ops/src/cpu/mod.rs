@@ -2,8 +2,11 @@
 //!
 //! Each sum is taken in an order that depends on its length alone, so results do not depend on the number of threads.
 
+#[cfg(target_arch = "x86_64")]
+mod amx;
 mod attention;
 mod block;
+pub(crate) mod int8;
 mod layer;
 mod math;
 mod matrix;

@@ -8,7 +8,7 @@ use super::matrix::matrix;
 use crate::{Gated, Rope};
 
 /// Rows are handed to threads in runs of at least this many values.
-const RUN: usize = 1 << 15;
+pub const RUN: usize = 1 << 15;
 
 fn rows(values: &mut [f32], width: usize) -> impl IndexedParallelIterator<Item = (usize, &mut [f32])> {
     values.par_chunks_mut(width).enumerate().with_min_len(RUN.div_ceil(width))

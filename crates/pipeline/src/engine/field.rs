@@ -2,30 +2,30 @@
 
 use animaflow_anima::{Dit, Stepper};
 use animaflow_sampler::{Field, Velocity};
-use candle_core::{Result, Tensor, bail};
+use candle_core::{Device, Result, Tensor, bail};
 
-use crate::{Event, Job, Observer};
+use crate::{Estimate, Event, Job, Observer};
 
 pub struct GuidedField<'a> {
     stepper: Stepper<'a>,
     latent_shape: [usize; 3],
     /// The prompt and, under guidance, the negative.
     prompts: usize,
-    cfg: f64,
+    job: &'a Job,
     observer: &'a dyn Observer,
     done: usize,
     total: usize,
 }
 
 impl<'a> GuidedField<'a> {
-    pub fn new(dit: &'a Dit, job: &Job, contexts: &[Tensor], observer: &'a dyn Observer) -> anyhow::Result<Self> {
+    pub fn new(dit: &'a Dit, job: &'a Job, contexts: &[Tensor], observer: &'a dyn Observer) -> anyhow::Result<Self> {
         let (height, width) = job.latent_size();
         let prompts = contexts.iter().map(|context| dit.condition(context)).collect::<Result<_>>()?;
         let total = job.evaluations()?;
         observer.event(Event::Sampling { done: 0, total });
         let grid = dit.grid(height, width)?;
         let (latent_shape, stepper) = (grid.latent_shape(), dit.stepper(grid, prompts));
-        Ok(Self { stepper, latent_shape, prompts: contexts.len(), cfg: job.cfg, observer, done: 0, total })
+        Ok(Self { stepper, latent_shape, prompts: contexts.len(), job, observer, done: 0, total })
     }
 
     pub fn latent_shape(&self) -> [usize; 3] {
@@ -40,14 +40,20 @@ impl<'a> GuidedField<'a> {
 
 impl Field for GuidedField<'_> {
     fn velocity(&mut self, x: &Tensor, sigma: f64) -> Result<Velocity> {
+        self.observer.ensure_not_cancelled().map_err(candle_core::Error::wrap)?;
         let velocities = self.stepper.velocities(x, sigma, self.prompts)?;
         let conditional = velocities[0].clone();
-        let guidance = velocities.get(1).map(|negative| (&conditional - negative)? * (self.cfg - 1.0)).transpose()?;
+        let guidance = velocities.get(1).map(|negative| (&conditional - negative)? * (self.job.cfg - 1.0)).transpose()?;
         // The one wait for the device, between steps: a ruined run stops at once, and the progress shown is true.
         ensure_finite(guidance.as_ref().unwrap_or(&conditional))?;
         self.done += 1;
         self.observer.event(Event::Sampling { done: self.done, total: self.total });
-        Ok(Velocity { conditional, guidance })
+        let velocity = Velocity { conditional, guidance };
+        if self.observer.wants_estimates() {
+            let denoised = (x - (velocity.total()? * sigma)?)?.to_device(&Device::Cpu)?;
+            self.observer.estimate(Estimate::new(denoised, &self.job.model));
+        }
+        Ok(velocity)
     }
 }
 

@@ -35,6 +35,8 @@ use crate::record::Provenance;
 use crate::{Event, Job, Observer, Picture, Timings};
 
 pub struct Engine {
+    /// Whether pictures hold each step's latent and velocity, for [`SaveOptions::steps`](crate::SaveOptions::steps).
+    pub keeps_steps: bool,
     observer: Arc<dyn Observer>,
     backends: Backends,
     checkpoint: Slot<ModelChoice, Checkpoint>,
@@ -49,6 +51,7 @@ impl Engine {
     pub fn new(device: DeviceChoice, observer: Arc<dyn Observer>) -> Result<Self> {
         let backends = Backends::open(device, observer.clone())?;
         Ok(Self {
+            keeps_steps: false,
             observer,
             backends,
             checkpoint: Slot::default(),
@@ -63,11 +66,16 @@ impl Engine {
         self.open(job)?.tokenize(job, &*self.observer).map(drop)
     }
 
+    /// A cancelled picture stops at its next step with [`Cancelled`](crate::Cancelled), and the networks stay loaded.
     pub fn render(&mut self, job: &Job) -> Result<Picture> {
         let picture = self.render_passes(job).map_err(with_remedy);
         self.backends.report();
         self.observer.event(Event::Idle);
-        picture
+        // The sampler passes its field's errors on as candle's, which hide their type.
+        picture.or_else(|error| {
+            self.observer.ensure_not_cancelled()?;
+            Err(error)
+        })
     }
 
     fn open(&mut self, job: &Job) -> Result<Arc<Checkpoint>> {
@@ -117,16 +125,18 @@ impl Engine {
         let encode_s = clock.lap();
 
         let noise = Noise::new(job.seed).draw(&field.latent_shape(), backend.device())?;
-        let latent = origin::sample(job, &mut field, &noise, origin.as_ref())?;
+        let mut steps = Vec::new();
+        let latent = origin::sample(job, &mut field, &noise, origin.as_ref(), self.keeps_steps.then_some(&mut steps))?;
         let evaluations = field.finish();
         let latent = latent.to_device(&Device::Cpu)?;
         field::ensure_finite(&latent)?;
         let sample_s = clock.lap();
 
+        observer.ensure_not_cancelled()?;
         observer.event(Event::Stage("decoding"));
         let pixels = to_pixels(&decoder.decode(&vae::to_vae_space(&latent)?, STRIP_PIXELS)?)?;
         let timings = Timings { load_s, encode_s, sample_s, decode_s: clock.lap(), total_s: clock.total() };
-        Ok(Picture { job: job.clone(), pixels, latent, evaluations, timings, repainted: None, provenance })
+        Ok(Picture { job: job.clone(), pixels, latent, evaluations, timings, repainted: None, profile: None, provenance, steps: vec![steps] })
     }
 }
 

@@ -1,10 +1,11 @@
 //! Sampling from a picture instead of from noise alone, and holding the unmasked part of it still.
 
 use animaflow_anima::vae::{self, Encoder, STRIP_PIXELS};
-use animaflow_sampler::{Field, Noise, StepCache, Velocity};
+use animaflow_sampler::{CardNoise, Field, Noise, NoiseSource, StepCache, Velocity};
 use candle_core::{DType, Device, Result, Tensor};
 
 use crate::Job;
+use crate::companion::Evaluation;
 use crate::input::Canvas;
 
 /// A canvas as the sampler sees it.
@@ -37,7 +38,7 @@ impl Origin {
 }
 
 /// The final latent of one pass.
-pub fn sample(job: &Job, field: &mut dyn Field, noise: &Tensor, origin: Option<&Origin>) -> anyhow::Result<Tensor> {
+pub fn sample(job: &Job, field: &mut dyn Field, noise: &Tensor, origin: Option<&Origin>, mut kept: Option<&mut Vec<Evaluation>>) -> anyhow::Result<Tensor> {
     let sigmas = job.sigmas()?;
     let start = match origin {
         Some(origin) if sigmas.len() == 1 => return Ok(origin.latent.clone()),
@@ -45,15 +46,26 @@ pub fn sample(job: &Job, field: &mut dyn Field, noise: &Tensor, origin: Option<&
         None => (noise * sigmas[0])?,
     };
     let plan = job.sampler.plan(&sigmas, job.shift)?;
-    let step_noise = &mut Noise::for_steps(job.seed);
+    let step_noise: &mut dyn NoiseSource = match job.noise_card {
+        Some(capacity) => &mut CardNoise::new(job.seed, capacity),
+        None => &mut Noise::for_steps(job.seed),
+    };
     let field: &mut dyn Field = match job.step_cache {
         0 => field,
         exact => &mut StepCache::new(field, exact),
     };
-    let Some((origin, mask)) = origin.and_then(|origin| Some((origin, origin.mask.as_ref()?))) else {
-        return Ok(plan.run(field, start, step_noise)?);
+    let run = |field: &mut dyn Field| {
+        let mut keeping = |x: &Tensor, sigma: f64| {
+            let velocity = field.velocity(x, sigma)?;
+            if let Some(kept) = &mut kept {
+                kept.push(Evaluation { sigma, latent: x.to_device(&Device::Cpu)?, velocity: velocity.total()?.to_device(&Device::Cpu)? });
+            }
+            Ok(velocity)
+        };
+        plan.run(&mut keeping, start, step_noise)
     };
-    let latent = plan.run(&mut Masked { field, origin, mask, noise }, start, step_noise)?;
+    let Some((origin, mask)) = origin.and_then(|origin| Some((origin, origin.mask.as_ref()?))) else { return Ok(run(field)?) };
+    let latent = run(&mut Masked { field, origin, mask, noise })?;
     // Not every sampler's last step lands on the denoised estimate, and the decoder looks across the mask's edge.
     Ok(mask.gt(0.0)?.broadcast_as(latent.shape())?.where_cond(&latent, &origin.latent)?)
 }
@@ -94,7 +106,7 @@ mod tests {
         let job = Planner::new(Arc::new(Silent)).job(&settings)?;
         let origin = Origin { latent: Tensor::new(&[8f32], &Device::Cpu)?, mask: None };
         let mut still = |x: &Tensor, _: f64| Ok(x.zeros_like()?.into());
-        let latent = sample(&job, &mut still, &Tensor::new(&[4f32], &Device::Cpu)?, Some(&origin))?;
+        let latent = sample(&job, &mut still, &Tensor::new(&[4f32], &Device::Cpu)?, Some(&origin), None)?;
         assert_eq!(latent.to_vec1::<f32>()?, [0.25 * 8.0 + 0.75 * 4.0]);
         Ok(())
     }

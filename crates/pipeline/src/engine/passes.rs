@@ -18,8 +18,10 @@ impl Engine {
         }
         let Some(pass) = job.second_pass() else { return Ok(picture) };
         let enlarged = Canvas::covering(&picture.pixels.into(), (pass.width, pass.height));
-        let second = self.render_stages(&pass, Some(&enlarged))?;
+        let mut second = self.render_stages(&pass, Some(&enlarged))?;
+        picture.steps.append(&mut second.steps);
         Ok(Picture {
+            steps: picture.steps,
             job: job.clone(),
             evaluations: picture.evaluations + second.evaluations,
             timings: sum(picture.timings, second.timings),

@@ -1,8 +1,8 @@
 //! Which pixels to repaint.
 
-use image::{GrayImage, ImageFormat, Luma, Rgba};
+use image::{GrayImage, Luma, Rgba};
 
-use super::Decoded;
+use crate::codec::{Decoded, Format};
 
 /// How far lossy compression moves black and white near an edge.
 const RINGING: u8 = 48;
@@ -25,7 +25,7 @@ impl Mask {
             GrayImage::from_fn(pixels.width(), pixels.height(), |x, y| Luma([level(&pixels[(x, y)])]))
         };
         if pixels.pixels().all(|pixel| pixel[3] >= OPAQUE) {
-            let margin = if decoded.format == ImageFormat::Png { 0 } else { RINGING };
+            let margin = if decoded.format == Format::Png { 0 } else { RINGING };
             Self { levels: levels(&|pixel| snapped(brightness(pixel), margin)), marked_by: "white" }
         } else if pixels.pixels().filter(|pixel| pixel[3] > RINGING).all(is_white)
             && pixels.pixels().any(|pixel| pixel[3] > 0)

@@ -29,7 +29,7 @@ pub enum Value<'a> {
 impl Job {
     pub fn facts(&self) -> Vec<Fact<'_>> {
         // No `..` in these patterns, so that a field which is not described does not compile.
-        let Self { prompt, width, height, seed, sampler, schedule, start, denoise, hires, model, loras, dtype, plain } =
+        let Self { prompt, width, height, seed, sampler, schedule, noise_card, start, denoise, hires, model, loras, tagged_loras: _, dtype, plain } =
             self;
         let mut facts = vec![
             Fact::text(&PROMPT, prompt),
@@ -38,6 +38,8 @@ impl Job {
             Fact::text(&SAMPLER, sampler),
         ];
         facts.extend(plain.facts());
+        let step_noise = noise_card.map(|capacity| Value::Text(format!("cuda:{capacity}")));
+        facts.push(Fact::new(&STEP_NOISE, step_noise.unwrap_or(Value::Implied("cpu".into()))));
         match schedule {
             Schedule::Rule { scheduler, steps } => {
                 facts.extend([Fact::text(&SCHEDULER, scheduler), Fact::text(&STEPS, steps)]);
@@ -58,7 +60,7 @@ impl Job {
             facts.push(Fact::text(&HIRES_STEPS, steps));
         }
         facts.push(Fact::new(&MODEL, Value::Model(model)));
-        let ModelChoice { model: _, dit, text_encoder, vae, tokenizers } = model.choice();
+        let ModelChoice { model: _, dit, text_encoder, vae, tokenizers, folders: _ } = model.choice();
         for (spec, part) in [(&DIT, dit), (&TEXT_ENCODER, text_encoder), (&VAE, vae), (&TOKENIZERS, tokenizers)] {
             facts.extend(part.as_ref().map(|part| Fact::new(spec, Value::ModelPart(part))));
         }

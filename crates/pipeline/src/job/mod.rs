@@ -25,6 +25,8 @@ pub struct Job {
     pub seed: u64,
     pub sampler: Sampler,
     pub schedule: Schedule,
+    /// The capacity of the card whose noise a stochastic sampler draws. `None` is the CPU's noise.
+    pub noise_card: Option<u32>,
     pub start: Option<Start>,
     /// How much of the schedule is run, as in ComfyUI. It is 1 unless there is a `start`.
     pub denoise: f64,
@@ -32,6 +34,8 @@ pub struct Job {
     pub model: Arc<Model>,
     /// In the order in which they are merged. Their tags have been taken out of the prompt.
     pub loras: Vec<LoraChoice>,
+    /// How many of the last LoRAs were such tags. The picture does not depend on it; a new prompt under `from` does.
+    pub tagged_loras: usize,
     /// `None` is the device's best.
     pub dtype: Option<Precision>,
     pub plain: Plain,
@@ -109,6 +113,15 @@ impl Job {
         let second = self.second_pass().map_or(Ok(0), |pass| pass.evaluations())?;
         let requests = self.sampler.evaluations(&self.sigmas()?);
         Ok(second + if self.step_cache == 0 { requests } else { StepCache::evaluations(requests, self.step_cache) })
+    }
+
+    /// The width and height of the finished picture.
+    pub fn final_size(&self) -> (u32, u32) {
+        match (&self.hires, &self.start) {
+            (Some(hires), _) => (hires.width, hires.height),
+            (_, Some(start)) if start.mask.is_some() => start.image.size,
+            _ => (self.width, self.height),
+        }
     }
 
     pub fn is_guided(&self) -> bool {

@@ -1,6 +1,6 @@
 //! Applying a job's LoRAs to copies of the model's weights, and remembering which network each one touched.
 
-use animaflow_anima::{Lora, Patched, Source, Weights};
+use animaflow_anima::{Lora, Patched, Source, Strength, Weights};
 use anyhow::Result;
 
 use super::LoraChoice;
@@ -13,7 +13,7 @@ use crate::{Blame, Observer, Versions};
 pub struct LoraState {
     source: Source,
     version: Versions,
-    strength: f64,
+    strength: Strength,
 }
 
 impl LoraState {
@@ -48,7 +48,7 @@ impl Patches {
 
     /// Those that change a network, given how to count a LoRA's layers in it.
     pub fn touching(&self, layers: fn(&Patched) -> usize) -> Vec<LoraState> {
-        let touching = self.0.iter().filter(|(state, patched)| state.strength != 0.0 && layers(patched) > 0);
+        let touching = self.0.iter().filter(|(state, patched)| state.strength != 0.0.into() && layers(patched) > 0);
         touching.map(|(state, _)| state.clone()).collect()
     }
 
@@ -71,7 +71,7 @@ impl Patches {
 pub struct PendingLora {
     file: PendingFile,
     tensors: FileHash,
-    strength: f64,
+    strength: Strength,
 }
 
 impl PendingLora {
@@ -94,9 +94,9 @@ mod tests {
     fn a_network_depends_only_on_the_loras_that_change_it() -> Result<()> {
         let file =
             |name: &str| Source::File(Path::new(env!("CARGO_MANIFEST_DIR")).join("../anima/tests/data").join(name));
-        let state = |name: &str, strength| {
+        let state = |name: &str, strength: f64| {
             let file = Location::Local(file(&format!("loras/{name}.safetensors")));
-            LoraState::of(&LoraChoice { file, strength }, &Silent)
+            LoraState::of(&LoraChoice { file, strength: strength.into() }, &Silent)
         };
         // The first has no layer of the text encoder; the others have.
         let loras = [state("diffusers", 1.0)?, state("kohya", 0.5)?, state("loha", 0.0)?];

@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use animaflow_anima::Strength;
 use anyhow::{Context, Result, ensure};
 
 use crate::settings::values::{quote, within};
@@ -11,7 +12,7 @@ const STRENGTHS: RangeInclusive<f64> = -100.0..=100.0;
 const OPENINGS: [&str; 2] = ["<lora:", "<lyco:"];
 
 /// A name and a strength.
-type Request<'a> = (&'a str, f64);
+type Request<'a> = (&'a str, Strength);
 
 /// `none` asks for no LoRA, so that a line or a sweep can go without those of a lower layer.
 pub fn setting(text: &str) -> Result<Option<Request<'_>>> {
@@ -20,14 +21,31 @@ pub fn setting(text: &str) -> Result<Option<Request<'_>>> {
     }
     // Colons also stand in `hf:OWNER/...`, in `C:\...` and in files' names.
     let is_path = |tail: &str| tail.contains(['/', '\\']) || tail.to_lowercase().ends_with(".safetensors");
-    let (name, strength) = text.rsplit_once(':').filter(|(_, tail)| !is_path(tail)).unwrap_or((text, "1"));
-    request(name, strength).map(Some)
+    let Some((name, last)) = text.rsplit_once(':').filter(|(_, tail)| !is_path(tail)) else {
+        return request(text, &[]).map(Some);
+    };
+    match name.rsplit_once(':').filter(|(_, first)| request("any", &[first]).is_ok()) {
+        Some((name, first)) => request(name, &[first, last]).map(Some),
+        None => request(name, &[last]).map(Some),
+    }
 }
 
-fn request<'a>(name: &'a str, strength: &str) -> Result<Request<'a>> {
+/// As in A1111, the first of two strengths is the text encoder's, and `te=` and `unet=` name them.
+fn request<'a>(name: &'a str, strengths: &[&str]) -> Result<Request<'a>> {
     ensure!(!name.trim().is_empty(), "a LoRA has no name; give one, as in ink:0.8");
-    // Adding 0 turns −0 into 0.
-    Ok((name.trim(), within(strength, "strength", STRENGTHS)? + 0.0))
+    let (mut text, mut model) = (None, None);
+    for word in strengths {
+        let (place, number) = match word.split_once('=').map(|(key, number)| (key.trim(), number)) {
+            Some(("te", number)) => (&mut text, number),
+            Some(("unet", number)) => (&mut model, number),
+            _ => (if text.is_none() { &mut text } else { &mut model }, *word),
+        };
+        // Adding 0 turns −0 into 0.
+        let earlier = place.replace(within(number, "strength", STRENGTHS)? + 0.0);
+        ensure!(earlier.is_none(), "there is a strength too many: one is for the text encoder and one for the model");
+    }
+    let text = text.unwrap_or(1.0);
+    Ok((name.trim(), Strength::new(model.unwrap_or(text), text)))
 }
 
 /// The text without its tags, and what they ask for. Blanks that tags leave at its ends go with them.
@@ -37,9 +55,9 @@ pub fn take_tags(prompt: &str) -> Result<(String, Vec<Request<'_>>)> {
         let unclosed = || format!("the tag {} is not closed; end it with >", quote(from_tag));
         let (tag, after) = from_tag.split_at(from_tag.find('>').with_context(unclosed)? + 1);
         let inner = &tag[OPENINGS[0].len()..tag.len() - 1];
-        let (name, strength) = inner.split_once(':').unwrap_or((inner, "1"));
+        let words: Vec<_> = inner.split(':').collect();
         let advice = |cause| format!("in {}, {cause}; write <lora:NAME:STRENGTH>", quote(tag));
-        tags.push(request(name, strength).map_err(|cause| anyhow::anyhow!(advice(cause)))?);
+        tags.push(request(words[0], &words[1..]).map_err(|cause| anyhow::anyhow!(advice(cause)))?);
         text += before;
         rest = after;
     }
@@ -73,8 +91,8 @@ mod tests {
             ("hf:owner/repo/ink.safetensors@v1", ("hf:owner/repo/ink.safetensors@v1", 1.0)),
             ("hf:owner/repo/ink.safetensors@v1:2", ("hf:owner/repo/ink.safetensors@v1", 2.0)),
         ];
-        for (text, want) in cases {
-            assert_eq!(setting(text).unwrap(), Some(want));
+        for (text, (name, strength)) in cases {
+            assert_eq!(setting(text).unwrap(), Some((name, Strength::from(strength))));
         }
         assert_eq!(setting("None").unwrap(), None);
         for bad in ["", ":1", "ink:", "ink:0,8", "ink:nan", "ink:inf", "ink:1e9"] {
@@ -85,10 +103,22 @@ mod tests {
     #[test]
     fn tags_leave_the_rest_of_the_prompt_alone() {
         let (text, tags) = take_tags("<LoRA:桜 v2> a cat >_<, <lyco:a/b:-1>(red:1.2)\n<lora:ink:0.8> ").unwrap();
+        let tags: Vec<_> = tags.into_iter().map(|(name, strength)| (name, strength.model)).collect();
         assert_eq!((text.as_str(), tags), ("a cat >_<, (red:1.2)", vec![("桜 v2", 1.0), ("a/b", -1.0), ("ink", 0.8)]));
         assert_eq!(take_tags(" <3 <lora> ").unwrap(), (" <3 <lora> ".to_owned(), vec![]));
-        for bad in ["<lora:ink", "<lora:>", "<lora:ink:strong>", "<lora:ink:1:0.5>", "<lora:a:1 <lora:b:1>"] {
+        for bad in ["<lora:ink", "<lora:>", "<lora:ink:strong>", "<lora:ink:1:0.5:8>", "<lora:ink:1:lbw=FACE>", "<lora:a:1 <lora:b:1>"] {
             assert!(take_tags(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn the_first_of_two_strengths_is_the_text_encoders() {
+        let cases = [("0.8:0.4", 0.8, 0.4), ("unet=0.4:te=0.8", 0.8, 0.4), ("0.8:unet=0", 0.8, 0.0), ("unet=2", 1.0, 2.0)];
+        for (strengths, text, model) in cases {
+            let want = ("ink", Strength::new(model, text));
+            assert_eq!(take_tags(&format!("<lora:ink:{strengths}>")).unwrap().1, [want]);
+            assert_eq!(setting(&format!("ink:{strengths}")).unwrap(), Some(want));
+            assert_eq!(setting(&format!("ink:{}", want.1)).unwrap(), Some(want));
         }
     }
 
@@ -99,7 +129,7 @@ mod tests {
         fn any_text_is_read_or_refused_in_one_line(text in r"(<lora:|<LYCO:|<|>|:|0\.5|nan|ink|桜|é|/| |\n){0,12}") {
             for result in [take_tags(&text).map(|(_, tags)| tags), setting(&text).map(Vec::from_iter)] {
                 match result {
-                    Ok(requests) => assert!(requests.iter().all(|(name, strength)| text.contains(name) && strength.is_finite())),
+                    Ok(requests) => assert!(requests.iter().all(|(name, strength)| text.contains(name) && strength.model.is_finite())),
                     Err(error) => assert!(!format!("{error:#}").contains('\n')),
                 }
             }

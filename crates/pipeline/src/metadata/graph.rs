@@ -198,7 +198,7 @@ impl<'a> Reader<'a, '_> {
                     self.expect(at, "strength_clip", |value| value.parse() == Ok(strength));
                     self.metadata.loras.push(LoraClue {
                         file: FileClue::new(&name, None),
-                        strength,
+                        strength: strength.into(),
                         tensors_sha256: None,
                     });
                 }

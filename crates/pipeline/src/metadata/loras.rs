@@ -6,21 +6,21 @@ use animaflow_anima::Source;
 use anyhow::Result;
 
 use super::{FileClue, LoraClue};
-use crate::models::{FileHash, lora_files};
+use crate::models::{FileHash, Kind, Library};
 use crate::{Settings, bad_input};
 
 /// The `lora` setting for these clues. A file is looked for in the model folder and, if a hash can prove it, beside the
 /// PNG and in the current folder.
-pub fn find(png: &Path, clues: &[LoraClue], model_folder: Option<&Path>) -> Result<Settings> {
-    let installed = model_folder.filter(|_| !clues.is_empty()).map(lora_files).transpose()?.unwrap_or_default();
+pub fn find(png: &Path, clues: &[LoraClue], library: &Library) -> Result<Settings> {
     let mut settings = Settings::default();
     for clue in clues {
         let LoraClue { file: FileClue { name, sha256 }, strength, tensors_sha256 } = clue;
         let has_hash = sha256.is_some() || tensors_sha256.is_some();
-        let mut candidates: Vec<_> = installed.iter().filter(|path| clue.file.names(path)).cloned().collect();
+        let mut candidates = library.matching(Kind::Lora, name)?;
         if has_hash {
-            let nearby = [png.with_file_name(name), Path::new(".").join(name)];
-            candidates.extend(nearby.into_iter().filter(|path| path.is_file()));
+            let names = [name.clone(), format!("{name}.safetensors")];
+            let nearby = names.iter().flat_map(|name| [png.with_file_name(name), Path::new(".").join(name)]);
+            candidates.extend(nearby.filter(|path| path.is_file()));
         }
         let made_with = format!("{} was made with the LoRA {}", png.display(), clue.file);
         let remedy = "list the LoRAs with --lora, or give --lora none";
@@ -43,7 +43,11 @@ fn first_fitting<'a>(clue: &LoraClue, candidates: &'a [PathBuf]) -> Result<Optio
         // The whole file counts where its hash is known, since a header can hold the scale of the tensors.
         let fits = match (&clue.file.sha256, &clue.tensors_sha256) {
             (Some(digits), _) => FileHash::start(&source).wait()?.starts_with(digits),
-            (None, Some(digits)) => FileHash::start_after_header(&source).wait()?.starts_with(digits),
+            // The WebUIs write either kind of hash in the same place.
+            (None, Some(digits)) => {
+                FileHash::start_after_header(&source).wait()?.starts_with(digits)
+                    || FileHash::start(&source).wait()?.starts_with(digits)
+            }
             (None, None) => true,
         };
         if fits {

@@ -1,6 +1,5 @@
 //! What a PNG says of how it was made: our record, A1111's `parameters` or ComfyUI's graph.
 
-mod chunks;
 mod graph;
 mod loras;
 mod parameters;
@@ -14,13 +13,13 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 
-use self::chunks::Chunks;
-pub(crate) use self::replay::Replays;
+pub(crate) use self::replay::{Replay, Replays};
+use crate::codec::{PARAMETERS, Texts};
 use crate::loras::MAX_LORAS;
 use crate::record::LoraRecord;
 use crate::settings::values::{self, quote};
 use crate::settings::{Spec, Stated};
-use crate::{Blame, FileRecord, Record, Settings};
+use crate::{Blame, FileRecord, Record, Settings, Strength};
 
 /// A PNG's settings in this program's terms, whichever program wrote them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -36,6 +35,9 @@ pub struct Metadata {
     /// By the option that names the file: `dit`, `text-encoder`, `vae`, `image` and `mask`.
     pub files: BTreeMap<String, FileClue>,
     pub loras: Vec<LoraClue>,
+    /// As in [`Record::tagged_loras`].
+    #[serde(skip)]
+    pub tagged_loras: Option<usize>,
     pub device: Option<String>,
     /// What the PNG says and this program cannot do.
     pub unsupported: Vec<String>,
@@ -63,34 +65,48 @@ pub struct FileClue {
 pub struct LoraClue {
     #[serde(flatten)]
     pub file: FileClue,
-    pub strength: f64,
+    #[serde(flatten)]
+    pub strength: Strength,
     /// The SHA-256 of the bytes after the header, or its first digits.
     pub tensors_sha256: Option<String>,
 }
 
 impl Metadata {
+    /// Of the texts that say how a picture was made. The last is the layout that ComfyUI's editor opens.
+    pub const KEYWORDS: [&str; 4] = [Record::KEYWORD, PARAMETERS, graph::KEYWORD, "workflow"];
+
     pub fn read(path: &Path) -> Result<Self> {
         let read = || {
-            ensure!(path.metadata().context("cannot read it")?.is_file(), "it is not a file; name a PNG");
-            Self::from_png(BufReader::new(File::open(path).context("cannot read it")?))
+            ensure!(path.metadata().context("cannot read it")?.is_file(), "it is not a file; name a picture");
+            Self::from_file(BufReader::new(File::open(path).context("cannot read it")?))
         };
         read().with_context(|| path.display().to_string()).blame_input()
     }
 
-    pub fn from_png(png: impl BufRead + Seek) -> Result<Self> {
-        let chunks = Chunks::read(png)?;
-        let mut metadata = Self { width: chunks.size.0, height: chunks.size.1, ..Self::default() };
-        if let Some(text) = chunks.text(Record::KEYWORD)? {
-            metadata.adopt(Record::parse(&text)?);
-        } else if let Some(parsed) = chunks.text(parameters::KEYWORD)?.as_deref().and_then(parameters::Parsed::new) {
+    pub fn from_file(file: impl BufRead + Seek) -> Result<Self> {
+        let texts = Texts::read(file, &Self::KEYWORDS[..3])?;
+        let mut metadata = Self { width: texts.size.0, height: texts.size.1, ..Self::default() };
+        if let Some(text) = texts.get(Record::KEYWORD) {
+            metadata.adopt(Record::parse(text)?);
+        } else if let Some(parsed) = texts.get(PARAMETERS).and_then(parameters::Parsed::new) {
             parsed.read_into(&mut metadata);
-        } else if let Some(text) = chunks.text(graph::KEYWORD)? {
-            graph::read_into(&text, &mut metadata)?;
+        } else if let Some(text) = texts.get(graph::KEYWORD) {
+            graph::read_into(text, &mut metadata)?;
         } else {
             bail!("it holds no settings of animaflow, A1111 or ComfyUI; editors and websites often remove them");
         }
         ensure!(metadata.loras.len() <= MAX_LORAS, "it lists over {MAX_LORAS} LoRAs");
         Ok(metadata)
+    }
+
+    /// The program that made the picture, for a reader.
+    pub fn made_by(&self) -> String {
+        match (self.dialect, &self.program) {
+            (Dialect::A1111, Some(version)) => format!("{version} (A1111's parameters)"),
+            (Dialect::A1111, None) => "A1111".to_owned(),
+            (Dialect::ComfyUi, _) => "ComfyUI".to_owned(),
+            (Dialect::Animaflow, program) => program.clone().unwrap_or_default(),
+        }
     }
 
     fn adopt(&mut self, record: Record) {
@@ -102,7 +118,7 @@ impl Metadata {
             strength: lora.strength,
             tensors_sha256: digits(&lora.tensors_sha256),
         };
-        self.loras = record.loras.iter().map(lora).collect();
+        (self.loras, self.tagged_loras) = (record.loras.iter().map(lora).collect(), record.tagged_loras);
         (self.program, self.model, self.device) = (Some(record.program), Some(record.model), Some(record.device));
     }
 
@@ -144,8 +160,7 @@ fn digits(hash: &str) -> Option<String> {
     is_hash.then(|| hash.to_ascii_lowercase())
 }
 
-/// Gives a PNG our record and A1111's `parameters`.
-pub(crate) fn attach(record: &Record, encoder: &mut png::Encoder<impl std::io::Write>) -> Result<()> {
-    chunks::add(encoder, parameters::KEYWORD, parameters::write(record))?;
-    chunks::add(encoder, Record::KEYWORD, serde_json::to_string(record)?)
+/// Our record and A1111's `parameters`, under their keywords.
+pub(crate) fn texts(record: &Record) -> Result<Vec<(&'static str, String)>> {
+    Ok(vec![(PARAMETERS, parameters::write(record)), (Record::KEYWORD, serde_json::to_string(record)?)])
 }

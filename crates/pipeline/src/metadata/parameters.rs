@@ -9,7 +9,6 @@ use super::{Dialect, FileClue, LoraClue, Metadata, digits};
 use crate::Record;
 use crate::loras::syntax::take_tags;
 
-pub const KEYWORD: &str = "parameters";
 const NEGATIVE: &str = "Negative prompt:";
 
 /// Our names and the WebUIs'. Any other is written as it is.

@@ -6,7 +6,8 @@ use std::sync::LazyLock;
 use animaflow_anima::Part;
 use serde::{Deserialize, Deserializer};
 
-use super::HubFile;
+use super::demo::DEMO;
+use super::{Hub, HubFile, Location, ModelFiles, readable_size};
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -28,8 +29,11 @@ pub struct Entry {
     pub aliases: Vec<String>,
     pub description: String,
     /// Long option names with their values.
-    #[serde(deserialize_with = "pairs")]
+    #[serde(default, deserialize_with = "pairs")]
     pub settings: Vec<(String, String)>,
+    /// The sampler, steps and CFG that a distilled model needs, in the same form.
+    #[serde(default, deserialize_with = "pairs")]
+    pub distilled: Vec<(String, String)>,
     /// The demo has none: it is compiled in.
     pub dit: Option<HubFile>,
 }
@@ -46,8 +50,45 @@ pub fn catalogue() -> &'static Catalogue {
 }
 
 impl Entry {
-    fn names(&self) -> impl Iterator<Item = &String> {
+    pub(super) fn names(&self) -> impl Iterator<Item = &String> {
         std::iter::once(&self.name).chain(&self.aliases)
+    }
+
+    /// The size of the weights that are not in the cache, or `None` if nothing at all is missing.
+    fn missing_bytes(&self, hub: &Hub) -> Option<u64> {
+        let missing = catalogue().downloads(self).into_iter().filter(|file| !hub.has(file));
+        missing.map(|file| file.size.unwrap_or_default()).reduce(|sum, size| sum + size)
+    }
+
+    /// A paragraph for `animaflow models`.
+    pub fn as_text(&self, hub: &Hub) -> String {
+        let default = if self.name == catalogue().default { " (default)" } else { "" };
+        let state = match self.missing_bytes(hub) {
+            None if self.dit.is_none() => "built in".to_owned(),
+            None => "downloaded".to_owned(),
+            Some(0) => "a tokenizer to download".to_owned(),
+            Some(bytes) => format!("{} to download", readable_size(bytes)),
+        };
+        let quote = |value: &str| if value.is_empty() || value.contains(' ') { format!("{value:?}") } else { value.into() };
+        let options = self.settings.iter().chain(&self.distilled).map(|(key, value)| format!("--{key} {}", quote(value)));
+        let licence = self.dit.as_ref().and_then(|file| file.licence.clone()).unwrap_or_default();
+        let rows = [("also called", self.aliases.join(", ")), ("brings", Vec::from_iter(options).join(" ")), ("under the", licence)];
+        let rows = rows.iter().filter(|(_, text)| !text.is_empty()).map(|(name, text)| format!("  {name:12} {text}\n"));
+        format!("{}{default}: {state}\n  {}\n{}", self.name, self.description, rows.collect::<String>())
+    }
+
+    pub fn as_json(&self, hub: &Hub) -> serde_json::Value {
+        let missing = self.missing_bytes(hub);
+        serde_json::json!({
+            "name": self.name,
+            "aliases": self.aliases,
+            "default": self.name == catalogue().default,
+            "ready": missing.is_none(),
+            "missing_bytes": missing.unwrap_or_default(),
+            "settings": self.settings.iter().chain(&self.distilled).cloned().collect::<serde_json::Value>(),
+            "licence": self.dit.as_ref().map(|file| &file.licence),
+            "sha256": self.dit.as_ref().map(|file| &file.sha256),
+        })
     }
 }
 
@@ -60,12 +101,11 @@ impl Catalogue {
         self.entries.iter().find(|entry| entry.names().any(|known| known.eq_ignore_ascii_case(name)))
     }
 
-    /// The entry that a mistyped name was probably meant for.
-    pub(super) fn nearest(&self, name: &str) -> Option<&Entry> {
-        let name = name.to_lowercase();
-        let names = self.entries.iter().flat_map(|entry| entry.names().map(move |known| (known, entry)));
-        let scored = names.map(|(known, entry)| (strsim::normalized_damerau_levenshtein(known, &name), entry));
-        scored.filter(|(score, _)| *score > 0.6).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, entry)| entry)
+    /// Where an entry's files come from.
+    pub(super) fn locations(&self, entry: &Entry) -> ModelFiles<Location> {
+        let Some(dit) = &entry.dit else { return DEMO.map(|source| Location::Local(source.clone())) };
+        let Self { text_encoder, vae, qwen_tokenizer, t5_tokenizer, .. } = self;
+        ModelFiles { dit, text_encoder, vae, qwen_tokenizer, t5_tokenizer }.map(|&file| Location::Hub(file.clone()))
     }
 
     /// The official files for one network.
@@ -80,12 +120,11 @@ impl Catalogue {
     /// The catalogue's own pinned file if `asked` is one of them, and otherwise `asked`.
     pub fn listed(&self, asked: HubFile) -> HubFile {
         let mut files = self.entries.iter().flat_map(|entry| self.downloads(entry));
-        files.find(|file| file.answers(&asked)).cloned().unwrap_or(asked)
+        files.find(|file| file.answers(&asked)).unwrap_or(asked)
     }
 
     /// Everything that an entry needs from the hub.
-    pub fn downloads<'a>(&'a self, entry: &'a Entry) -> Vec<&'a HubFile> {
-        let with_shared = |dit| vec![dit, &self.text_encoder, &self.vae, &self.qwen_tokenizer, &self.t5_tokenizer];
-        entry.dit.as_ref().map(with_shared).unwrap_or_default()
+    pub fn downloads(&self, entry: &Entry) -> Vec<HubFile> {
+        self.locations(entry).each().filter_map(Location::hub_file).cloned().collect()
     }
 }

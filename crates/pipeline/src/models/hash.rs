@@ -5,7 +5,6 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::UNIX_EPOCH;
 
 use animaflow_anima::Source;
 use anyhow::{Context, Result, anyhow};
@@ -13,9 +12,9 @@ use sha1::Sha1;
 use sha2::{Digest, Sha256};
 
 use super::Hub;
-use crate::{Event, Observer, Silent, files};
+use crate::{Event, Observer, Silent, files, versions};
 
-const RECORD_VERSION: u32 = 1;
+const RECORD_VERSION: u32 = 2;
 const CHUNK: usize = 1 << 20;
 
 /// The hub names a large file by its SHA-256, and a small one by its id in git.
@@ -89,17 +88,10 @@ struct Stamp {
 impl Stamp {
     fn take(path: &Path, algorithm: Algorithm) -> io::Result<Self> {
         let path = path.canonicalize()?;
-        let metadata = path.metadata()?;
-        let modified = metadata.modified()?.duration_since(UNIX_EPOCH).unwrap_or_else(|before| before.duration());
-        #[cfg(unix)]
-        let inode = std::os::unix::fs::MetadataExt::ino(&metadata);
-        #[cfg(not(unix))]
-        let inode = 0;
-        let size = metadata.len();
         Ok(Self {
             record_name: hex(&Sha256::digest(format!("{algorithm:?} {path:?}"))),
-            state: format!("{RECORD_VERSION} {size} {} {inode} ", modified.as_nanos()),
-            size,
+            state: format!("{RECORD_VERSION} {} ", versions::stamp(&path)?),
+            size: path.metadata()?.len(),
         })
     }
 }

@@ -1,5 +1,6 @@
 //! What a user means by the name of a model file.
 
+use std::fmt;
 use std::path::{Path, PathBuf};
 
 use animaflow_anima::Source;
@@ -13,11 +14,6 @@ use crate::{Observer, bad_input};
 pub enum Location {
     Local(Source),
     Hub(HubFile),
-}
-
-/// The file that `text` names: a path, or `hf:OWNER/REPO/PATH[@REVISION]`, which is downloaded if need be.
-pub fn resolve(text: &str, observer: &dyn Observer) -> Result<Source> {
-    Location::parse(text)?.fetch(&Hub::from_env(), observer)
 }
 
 impl Location {
@@ -43,16 +39,15 @@ impl Location {
 
     /// The file's name without its folder and extension.
     pub fn stem(&self) -> String {
-        let path = match self {
-            Self::Local(Source::File(path)) => path,
-            Self::Local(Source::Embedded { name, .. }) => Path::new(name),
-            Self::Hub(file) => Path::new(&file.path),
-        };
-        path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
+        file_name(&Path::new(&self.to_string()).with_extension(""))
     }
 
     pub(super) fn file(path: PathBuf) -> Self {
         Self::Local(Source::File(path))
+    }
+
+    pub(super) fn hub_file(&self) -> Option<&HubFile> {
+        if let Self::Hub(file) = self { Some(file) } else { None }
     }
 
     pub(crate) fn path(&self) -> Option<&Path> {
@@ -63,8 +58,17 @@ impl Location {
     }
 }
 
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Local(source) => source.fmt(f),
+            Self::Hub(file) => f.write_str(file.file_name()),
+        }
+    }
+}
+
 /// No shell expands the `~` of `--model=~/x`, of a prompt file or of a `.env` file.
-pub(crate) fn expand_home(path: impl AsRef<Path>) -> PathBuf {
+pub fn expand_home(path: impl AsRef<Path>) -> PathBuf {
     let path = path.as_ref();
     match (path.strip_prefix("~"), std::env::home_dir()) {
         (Ok(rest), Some(home)) => home.join(rest),

@@ -2,27 +2,31 @@
 
 mod catalogue;
 mod demo;
+mod distilled;
+mod extra_paths;
 mod find;
 mod folder;
 mod hash;
 mod hub;
+mod inventory;
+mod library;
 mod location;
 mod recorded;
+mod roles;
 mod search;
 
-use std::path::{Path, PathBuf};
+use animaflow_anima::Weights;
+use anyhow::{Result, anyhow, ensure};
 
-use animaflow_anima::{Part, Weights};
-use anyhow::{Result, anyhow};
-
-pub use animaflow_anima::Source;
+pub use animaflow_anima::{Part, Source};
 pub use catalogue::{Catalogue, Entry, catalogue};
-pub(crate) use folder::lora_files;
+pub use folder::{Found, Kind};
 pub use hash::FileHash;
 pub use hub::{Hub, HubFile, readable_size};
-pub(crate) use location::expand_home;
-pub use location::{Location, resolve};
+pub use library::{Library, SearchFolders, is_called};
+pub use location::{Location, expand_home};
 pub(crate) use recorded::{catalogue_name_of, find_again};
+pub use roles::ModelFiles;
 
 use crate::{Blame, Observer, Versions, is_bad_input};
 
@@ -34,6 +38,17 @@ pub struct ModelChoice {
     pub text_encoder: Option<String>,
     pub vae: Option<String>,
     pub tokenizers: Option<String>,
+    pub folders: SearchFolders,
+}
+
+impl ModelChoice {
+    fn file_for(&self, part: Part) -> Option<&str> {
+        match part {
+            Part::Dit => self.dit.as_deref(),
+            Part::TextEncoder => self.text_encoder.as_deref(),
+            Part::Vae => self.vae.as_deref(),
+        }
+    }
 }
 
 /// A model whose files are known, though some may not be on this machine yet.
@@ -43,28 +58,14 @@ pub struct Model {
     name: String,
     is_in_catalogue: bool,
     settings: Vec<(String, String)>,
-    folder: Option<PathBuf>,
-    /// In the order of [`ModelFiles`].
-    files: [Location; 5],
+    distilled: Vec<(String, String)>,
+    library: Library,
+    files: ModelFiles<Location>,
+    /// Of the files that are not the hub's, when they were found.
+    versions: Versions,
+    /// The diffusion model, if it had yet to be downloaded and so could not say what it is.
+    unread: Option<HubFile>,
     hub: Hub,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct ModelFiles {
-    pub dit: Source,
-    pub text_encoder: Source,
-    pub vae: Source,
-    pub qwen_tokenizer: Source,
-    pub t5_tokenizer: Source,
-}
-
-impl ModelFiles {
-    /// Every file that a picture depends on.
-    pub fn all(&self) -> Result<Vec<Source>> {
-        let dit = Weights::open(&self.dit, Part::Dit).blame_input()?;
-        let five = [&self.dit, &self.text_encoder, &self.vae, &self.qwen_tokenizer, &self.t5_tokenizer];
-        Ok(five.into_iter().chain(dit.adapter_file()).cloned().collect())
-    }
 }
 
 impl Model {
@@ -90,9 +91,9 @@ impl Model {
         self.is_in_catalogue.then_some(&self.name)
     }
 
-    /// The ComfyUI `models` folder that the model was found in.
-    pub fn folder(&self) -> Option<&Path> {
-        self.folder.as_deref()
+    /// Where LoRAs and other files are found by name.
+    pub fn library(&self) -> &Library {
+        &self.library
     }
 
     /// What the catalogue recommends for this model, as long option names with their values.
@@ -100,55 +101,57 @@ impl Model {
         &self.settings
     }
 
-    /// The files that are not the hub's, as they are now.
-    pub(crate) fn versions(&self) -> Versions {
-        Versions::of(self.files.iter().filter_map(Location::path))
+    /// The sampler, steps and CFG that a distilled model needs. Any other model has none.
+    pub fn distilled(&self) -> &[(String, String)] {
+        &self.distilled
+    }
+
+    /// Makes the library read its folders again, and says whether the model is still the one that was found.
+    pub(crate) fn refresh(&self) -> bool {
+        self.library.folders().for_each(folder::Folder::forget);
+        self.versions.changed().is_none() && !self.unread.as_ref().is_some_and(|file| self.hub.has(file))
     }
 
     /// Whether every file is on this machine.
     pub fn is_local(&self) -> bool {
-        self.files.iter().all(|location| match location {
-            Location::Local(_) => true,
-            Location::Hub(file) => self.hub.has(file),
-        })
+        self.files.each().filter_map(Location::hub_file).all(|file| self.hub.has(file))
     }
 
     /// Downloads what is missing.
     pub fn fetch(&self, observer: &dyn Observer) -> Result<ModelFiles> {
-        self.download(observer).map_err(|error| match is_bad_input(&error) {
+        let files = self.download(observer).map_err(|error| match is_bad_input(&error) {
             true => error,
             false => anyhow!(
                 "{error:#}. Without a download, `--model DIR` uses a ComfyUI folder and `--model demo` a tiny built-in model"
             ),
-        })
+        })?;
+        ensure!(
+            self.unread.is_none() || !self.distilled.is_empty() || !distilled::says_it_is_turbo(&files.dit),
+            "{} is downloaded, and its header says that it is a Turbo model; run again to get Turbo's settings",
+            self.name
+        );
+        Ok(files)
     }
 
     fn download(&self, observer: &dyn Observer) -> Result<ModelFiles> {
         let mut files = self.files.clone();
         // Only its header tells whether a hub file is Anima at all, and whether it brings the other networks.
-        if let (Location::Hub(file), false) = (&files[0], self.is_in_catalogue) {
+        if let (Location::Hub(file), false) = (&files.dit, self.is_in_catalogue) {
             let dit = Source::File(self.hub.fetch(file, observer)?);
             if let Some(adapter) = diffusers_adapter(file).filter(|_| Weights::open(&dit, Part::Dit).is_err()) {
                 self.hub.fetch(&adapter, observer)?;
             }
             Weights::open(&dit, Part::Dit).blame_input()?;
-            let parts = Weights::parts_in(&dit)?;
-            for (index, given) in [&None, &self.choice.text_encoder, &self.choice.vae].into_iter().enumerate() {
-                if given.is_none() && parts.contains(&Part::ALL[index]) {
-                    files[index] = Location::Local(dit.clone());
-                }
+            for part in Weights::parts_in(&dit)?.into_iter().filter(|&part| self.choice.file_for(part).is_none()) {
+                files[part] = Location::Local(dit.clone());
             }
         }
-        let remote = files.iter().filter_map(|location| match location {
-            Location::Hub(file) => Some(file),
-            Location::Local(_) => None,
-        });
-        let mut paths = self.hub.fetch_all(&remote.collect::<Vec<_>>(), observer)?.into_iter();
-        let [dit, text_encoder, vae, qwen_tokenizer, t5_tokenizer] = files.map(|location| match location {
-            Location::Local(source) => source,
+        let remote: Vec<_> = files.each().filter_map(Location::hub_file).collect();
+        let mut paths = self.hub.fetch_all(&remote, observer)?.into_iter();
+        Ok(files.map(|location| match location {
+            Location::Local(source) => source.clone(),
             Location::Hub(_) => Source::File(paths.next().expect("a path for each hub file")),
-        });
-        Ok(ModelFiles { dit, text_encoder, vae, qwen_tokenizer, t5_tokenizer })
+        }))
     }
 }
 

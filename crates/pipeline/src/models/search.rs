@@ -5,10 +5,12 @@ use std::path::{Path, PathBuf};
 use animaflow_anima::{Part, Source, Weights, check_fit};
 use anyhow::{Result, ensure};
 
+use super::extra_paths::describe;
 use super::folder::Folder;
 use super::hash::Algorithm;
+use super::library::distinct;
 use super::location::file_name;
-use super::{Catalogue, Hub, HubFile};
+use super::{Catalogue, Found, Hub, HubFile, Kind, Library, Location, is_called};
 use crate::{Blame, Observer, bad_input};
 
 /// An error names this many candidates at most.
@@ -21,47 +23,75 @@ pub(super) struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    /// The one file of `folder` that can serve as `part`. `dit` is the diffusion model, if it is on this machine.
-    pub fn pick(&self, folder: &Folder, part: Part, dit: Option<&Weights>) -> Result<Option<PathBuf>> {
-        let files = folder.files(part)?;
-        let is_alone = files.len() == 1;
-        let (mut usable, mut refused) = (Vec::new(), Vec::new());
-        for path in files {
-            let source = Source::File(path.clone());
-            let parts = Weights::parts_in(&source);
-            let has_official_name = self.has_official_name(&path, part);
-            if parts.as_ref().is_ok_and(|parts| !parts.contains(&part)) && !has_official_name {
-                continue;
-            }
-            match self.check(&source, part, dit) {
-                Ok(()) => usable.push(path),
+    /// The one file that can serve as `part`, from the first folder with any. `dit` is the diffusion model, if it is on
+    /// this machine.
+    pub fn pick(&self, folders: &[&Folder], part: Part, dit: Option<&Weights>) -> Result<Option<PathBuf>> {
+        let mut refused = Vec::new();
+        for folder in folders {
+            let files = folder.files(Kind::Network(part))?;
+            let (files, mut usable) = (distinct(files.iter()), Vec::new());
+            for Found { path, .. } in &files {
+                let source = Source::File(path.clone());
+                let parts = Weights::parts_in(&source);
+                let has_official_name = self.has_official_name(path, part);
+                if parts.as_ref().is_ok_and(|parts| !parts.contains(&part)) && !has_official_name {
+                    continue;
+                }
                 // Other models' text encoders and VAEs look much like Anima's, and have the official files to stand
                 // in for them. Nothing can stand in for a diffusion model.
-                Err(error) => {
-                    refused.push((part == Part::Dit || has_official_name || is_alone && parts.is_err(), error))
+                let was_meant = part == Part::Dit || has_official_name || files.len() == 1 && parts.is_err();
+                match self.check(&source, part, dit) {
+                    Ok(()) => usable.push(path.as_path()),
+                    Err(error) => refused.push((was_meant, error)),
                 }
             }
-        }
-        if usable.is_empty() {
-            for (was_meant, error) in refused {
-                if was_meant {
-                    return Err(error).blame_input();
-                }
-                self.observer.notice(&format!("passing over {error:#}"));
+            if let Some(path) = self.only_one(&usable, folder, part)? {
+                return Ok(Some(path.to_owned()));
             }
         }
-        if usable.len() > 1 && part != Part::Dit {
-            for path in &usable {
-                if self.recognise(path, part)?.is_some() {
-                    return Ok(Some(path.clone()));
-                }
+        for (was_meant, error) in refused {
+            if was_meant {
+                return Err(error).blame_input();
+            }
+            self.observer.notice(&format!("passing over {error:#}"));
+        }
+        Ok(None)
+    }
+
+    fn only_one<'p>(&self, usable: &[&'p Path], folder: &Folder, part: Part) -> Result<Option<&'p Path>> {
+        if let [] | [_] = usable {
+            let is_plain = |path: &Path| if part == Part::Dit { folder.is_real() } else { self.has_official_name(path, part) };
+            for path in usable.iter().filter(|path| !is_plain(path)) {
+                self.observer.notice(&format!("using {} as the {part}", path.display()));
+            }
+            return Ok(usable.first().copied());
+        }
+        for path in usable.iter().filter(|_| part != Part::Dit) {
+            if self.recognise(path, part)?.is_some() {
+                return Ok(Some(path));
             }
         }
-        let picked = only_one(usable, folder, part)?;
-        if let Some(path) = picked.as_ref().filter(|path| part != Part::Dit && !self.has_official_name(path, part)) {
-            self.observer.notice(&format!("using {} as the {part}", path.display()));
+        let short = |path: &&Path| path.strip_prefix(&folder.path).unwrap_or(path).display().to_string();
+        let listed = usable.iter().take(MAX_LISTED).map(short).collect::<Vec<_>>().join(", ");
+        let (count, more) = (usable.len(), if usable.len() > MAX_LISTED { ", ..." } else { "" });
+        let place = describe([folder]);
+        bad_input!("{count} files in {place} could be the {part}: {listed}{more}; choose one with {}", part.flag())
+    }
+
+    /// A copy of a catalogue file that would otherwise be downloaded.
+    pub fn copy_of(&self, location: &Location, part: Part, library: &Library) -> Result<Option<PathBuf>> {
+        let Some(file) = location.hub_file().filter(|file| file.sha256.is_some() && !self.hub.has(file)) else {
+            return Ok(None);
+        };
+        let mut files = library.files(Kind::Network(part))?;
+        // Fine-tunes have the same size, and each takes seconds to hash.
+        files.sort_by_key(|found| !is_called(&found.path, file.file_name()));
+        for Found { path, .. } in files {
+            if self.recognise(&path, part)? == Some(file) {
+                return Ok(Some(path));
+            }
         }
-        Ok(picked)
+        Ok(None)
     }
 
     fn check(&self, source: &Source, part: Part, dit: Option<&Weights>) -> Result<()> {
@@ -97,19 +127,4 @@ impl<'a> Search<'a> {
         let hash = self.hub.records().hash(path, Algorithm::Sha256).wait_showing(&file_name(path), self.observer)?;
         Ok(official.into_iter().find(|file| file.sha256.as_ref() == Some(&hash)))
     }
-}
-
-pub(super) fn only_one(mut candidates: Vec<PathBuf>, folder: &Folder, part: Part) -> Result<Option<PathBuf>> {
-    let count = candidates.len();
-    if count <= 1 {
-        return Ok(candidates.pop());
-    }
-    let short = |path: &PathBuf| path.strip_prefix(&folder.0).unwrap_or(path).display().to_string();
-    let listed = candidates.iter().take(MAX_LISTED).map(short).collect::<Vec<_>>().join(", ");
-    let more = if count > MAX_LISTED { ", ..." } else { "" };
-    bad_input!(
-        "{count} files in {} could be the {part}: {listed}{more}; choose one with {}",
-        folder.0.display(),
-        part.flag()
-    )
 }

@@ -11,7 +11,7 @@ use anyhow::Result;
 pub use self::spec::{Group, Kind, Role, Setting, Spec, Stated};
 use self::table::{COUNT, HEIGHT, SEED, SIZE, WIDTH};
 pub use self::table::{OPTIONS, Plain};
-use crate::{BadInput, bad_input};
+use crate::{BadInput, bad_input, did_you_mean};
 
 /// Settings by long option name. Each value has been checked on its own; a [`Planner`](crate::Planner) checks them
 /// together.
@@ -59,6 +59,14 @@ impl Settings {
         self.0.remove(name);
     }
 
+    pub fn without(&self, names: &[&str]) -> Self {
+        Self(self.0.clone().into_iter().filter(|(name, _)| !names.contains(name)).collect())
+    }
+
+    pub fn only(&self, names: &[&str]) -> Self {
+        Self(self.0.clone().into_iter().filter(|(name, _)| names.contains(name)).collect())
+    }
+
     /// Every name and value, in the order of the names.
     pub fn iter(&self) -> impl Iterator<Item = (&'static str, &str)> {
         self.0.iter().flat_map(|(&name, values)| values.iter().map(move |value| (name, value.as_str())))
@@ -89,8 +97,22 @@ impl Settings {
     }
 }
 
+/// For a message, as in `size 832x1216, cfg 4`. An empty text is left out.
+impl std::fmt::Display for Settings {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let size = self.get(WIDTH.name).zip(self.get(HEIGHT.name)).map(|(width, height)| format!("{width}x{height}"));
+        let shown = self.iter().filter(|(_, value)| !value.is_empty()).filter_map(|(name, value)| match (name, &size) {
+            ("height", Some(_)) => None,
+            ("width", Some(size)) => Some(format!("size {size}")),
+            ("prompt" | "negative", _) => Some(format!("{name} {value:?}")),
+            _ => Some(format!("{name} {value}")),
+        });
+        f.write_str(&shown.collect::<Vec<_>>().join(", "))
+    }
+}
+
 impl Spec {
-    pub(crate) fn find(key: &str) -> Option<&'static Self> {
+    pub fn find(key: &str) -> Option<&'static Self> {
         let name = key.trim().to_lowercase().replace(['_', ' '], "-");
         OPTIONS.iter().copied().find(|spec| spec.name == name || spec.aliases.contains(&name.as_str()))
     }
@@ -100,11 +122,8 @@ impl Spec {
         if let Some(spec) = Self::find(key) {
             return Ok(spec);
         }
-        let shown = values::quote(key);
-        let likeness = |spec: &Spec| strsim::jaro_winkler(spec.name, &shown[1..shown.len() - 1]);
-        match OPTIONS.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).filter(|spec| likeness(spec) > 0.8) {
-            Some(nearest) => bad_input!("there is no setting {shown}; did you mean {}?", nearest.name),
-            None => bad_input!("there is no setting {shown}; `animaflow generate --help` lists them"),
-        }
+        let advice = did_you_mean(&key.replace('_', "-"), OPTIONS.iter().map(|spec| spec.name));
+        let advice = advice.as_deref().unwrap_or("`animaflow generate --help` lists them");
+        bad_input!("there is no setting {}; {advice}", values::quote(key))
     }
 }

@@ -66,6 +66,8 @@ pub struct Spec {
     pub repeatable: bool,
     /// Those that no longer count in lower layers once this one is given.
     pub(super) hides: &'static [&'static str],
+    /// It means something only beside one of these, as `hires-steps` does beside `hires`.
+    pub serves: &'static [&'static str],
     pub(super) check: fn(&str) -> Result<()>,
 }
 
@@ -94,6 +96,7 @@ impl Spec {
             stated: Stated::UnlessDefault,
             repeatable: false,
             hides: &[],
+            serves: &[],
             check: |_| Ok(()),
         }
     }
@@ -122,8 +125,16 @@ impl Spec {
         Self { hides, ..self }
     }
 
+    pub(super) const fn serves(self, serves: &'static [&'static str]) -> Self {
+        Self { serves, ..self }
+    }
+
     pub fn is_path(&self) -> bool {
         matches!(self.kind, Kind::Path | Kind::PathAndStrength)
+    }
+
+    pub fn is_sampler_parameter(&self) -> bool {
+        self.stated == Stated::Within("sampler")
     }
 
     /// Whether one value of the setting is itself a list.

@@ -11,7 +11,7 @@ use animaflow_sampler::{DEFAULT_SHIFT, Sampler, Scheduler};
 
 use super::Stated::{Always, Nowhere, Within};
 use super::spec::settings;
-use super::values::{self, Enlargement};
+use super::values::{self, Enlargement, StepNoise};
 use super::{Group, Kind, Role, Setting, Settings, Spec};
 use crate::Fact;
 
@@ -31,29 +31,29 @@ settings! {
     SEED: Option<u64> = values::seed, ("seed", Picture, Whole, Repeat);
     /// Make N pictures, with seeds S, S+1, ...
     COUNT: u64 = values::count, ("count", Picture, Whole, Repeat).also(&["n-iter"]).stated(Nowhere);
-    /// A set of settings: paper, fast or stock
-    PRESET: Settings = values::preset, ("preset", Picture, Name, Method).stated(Nowhere);
+    /// A set of settings: paper, fast, stock, or one from your config file
+    PRESET: String = values::path, ("preset", Picture, Name, Method).stated(Nowhere);
     /// Take the settings of a picture by animaflow, A1111 or ComfyUI; any flag overrides
     FROM: Option<PathBuf> = values::picture, ("from", Picture, Path, Repeat).stated(Nowhere);
     /// Start from this PNG, JPEG or WebP, and take its size
     IMAGE: Option<PathBuf> = values::picture, ("image", Picture, Path, Repeat).also(&["init-image"]);
     /// How far to move from --image, from 0 to 1 [default: 0.6; 1 with --mask]
-    DENOISE: f64 = values::denoise, ("denoise", Picture, Number, Question).also(&["denoising-strength"])
-        .hides(&["sigmas"]);
+    DENOISE: f64 = values::share, ("denoise", Picture, Number, Question).also(&["denoising-strength"])
+        .hides(&["sigmas"]).serves(&["image"]);
     /// Repaint only where this picture is white or transparent
     MASK: Option<PathBuf> = values::picture, ("mask", Picture, Path, Question);
     /// Enlarge by this factor or to this size, and refine
     HIRES: Enlargement = values::hires, ("hires", Picture, FactorOrSize, Question);
     /// How far that pass moves [default: 0.35]
-    HIRES_DENOISE: f64 = values::denoise, ("hires-denoise", Picture, Number, Question);
+    HIRES_DENOISE: f64 = values::share, ("hires-denoise", Picture, Number, Question).serves(&["hires"]);
     /// That pass's steps [default: half of --steps]
-    HIRES_STEPS: usize = values::steps, ("hires-steps", Picture, Whole, Method);
+    HIRES_STEPS: usize = values::steps, ("hires-steps", Picture, Whole, Method).serves(&["hires"]);
 
     /// [default: 24]
     STEPS: usize = values::steps, ("steps", Sampling, Whole, Method).hides(&["sigmas"]);
     /// Guidance, from 0 to 100; at 1 a step takes half the time [default: 4]
     CFG: f64 = values::cfg, ("cfg", Sampling, Number, Question).also(&["cfg-scale"]).stated(Always) => cfg = 4.0;
-    /// `animaflow samplers` lists them [default: flow_wls_3]
+    /// `animaflow samplers` lists them [default: flow_wls_3; below 16 steps, flow_wls_2]
     SAMPLER: Sampler = values::sampler, ("sampler", Sampling, Name, Method).also(&["sampler-name"]);
     /// Where the noise levels lie [default: simple; guided_wls has its own]
     SCHEDULER: Scheduler = values::scheduler, ("scheduler", Sampling, Name, Method).hides(&["sigmas"]);
@@ -67,6 +67,14 @@ settings! {
     DEGREE: usize = values::degree, ("degree", Sampling, Whole, Method).stated(Within("sampler"));
     /// What each older velocity counts for in Flow-WLS [default: 0.85]
     GAMMA: f64 = values::gamma, ("gamma", Sampling, Number, Method).stated(Within("sampler"));
+    /// How finely guided_wls steps near σ = 1; less is finer [default: 0.01]
+    OFFSET: f64 = values::margin, ("offset", Sampling, Number, Method).stated(Within("sampler"));
+    /// The same near σ = 0 [default: 0.25]
+    FLOOR: f64 = values::margin, ("floor", Sampling, Number, Method).stated(Within("sampler"));
+    /// How much of the guidance's slope guided_wls follows, from 0 to 1 [default: 0.5]
+    TRUST: f64 = values::share, ("trust", Sampling, Number, Method).stated(Within("sampler"));
+    /// Whose noise er_sde and the like add: cpu, or cuda for ComfyUI's on this machine's card [default: cpu]
+    STEP_NOISE: StepNoise = values::step_noise, ("step-noise", Sampling, Name, Question).placeholder("cpu|cuda[:CAPACITY]");
     /// Lossy: after N steps, forecast every other one instead of running the model [default: 0, off]
     STEP_CACHE: usize = values::step_cache, ("step-cache", Sampling, Whole, Method) => step_cache = 0;
 

@@ -1,17 +1,13 @@
 //! Reading each kind of value. An error says what would have been right.
 
-use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::str::FromStr;
-use std::sync::LazyLock;
 
 use animaflow_ops::Precision;
-use animaflow_sampler::{DEGREES, GAMMAS, SHIFTS, STEPS, Sampler, Scheduler, StepCache, WINDOWS, check_sigmas};
-use anyhow::{Context, Result, anyhow, bail, ensure};
-
-use super::Settings;
+use animaflow_sampler::{DEGREES, GAMMAS, MARGINS, SHIFTS, STEPS, Sampler, Scheduler, StepCache, WINDOWS, check_sigmas};
+use anyhow::{Context, Result, bail, ensure};
 
 pub const SIDES: RangeInclusive<u32> = 16..=4096;
 const COUNTS: RangeInclusive<u64> = 1..=1_000_000;
@@ -25,7 +21,8 @@ pub fn quote(text: &str) -> String {
 
 pub fn within<T: FromStr + PartialOrd + Display>(text: &str, kind: &str, range: RangeInclusive<T>) -> Result<T> {
     let value = text.trim().parse().ok().filter(|value| range.contains(value));
-    value.with_context(|| format!("{} is not a {kind} from {} to {}", quote(text), range.start(), range.end()))
+    let comma = if text.contains(',') { "; write a point for a decimal comma, and give lists to `sweep`" } else { "" };
+    value.with_context(|| format!("{} is not a {kind} from {} to {}{comma}", quote(text), range.start(), range.end()))
 }
 
 pub fn prompt(text: &str) -> Result<String> {
@@ -80,6 +77,39 @@ pub fn gamma(text: &str) -> Result<f64> {
     within(text, "number", GAMMAS)
 }
 
+pub fn margin(text: &str) -> Result<f64> {
+    within(text, "number", MARGINS)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum StepNoise {
+    Cpu,
+    ThisCard,
+    /// A card with room for this many threads.
+    Card(u32),
+}
+
+pub fn step_noise(text: &str) -> Result<StepNoise> {
+    let text = text.to_lowercase();
+    // This also keeps a card's name, as in cuda:4090, from being taken for a capacity.
+    let is_capacity = |threads: &u32| *threads > 0 && threads.is_multiple_of(512);
+    match (text.as_str(), text.strip_prefix("cuda:").and_then(|threads| threads.parse().ok()).filter(is_capacity)) {
+        ("cpu", _) => Ok(StepNoise::Cpu),
+        ("cuda", _) => Ok(StepNoise::ThisCard),
+        (_, Some(threads)) => Ok(StepNoise::Card(threads)),
+        _ => bail!(
+            "{} is not cpu, cuda or cuda:CAPACITY; a capacity is multiprocessors times threads, as 196608 for an RTX 4090",
+            quote(&text)
+        ),
+    }
+}
+
+/// The sampler and the scheduler of a name that holds both, as `Euler Karras` and `er_sde_simple` do.
+pub fn joined_sampler(text: &str) -> Option<(Sampler, Scheduler)> {
+    let mut splits = text.match_indices([' ', '_']).take(8).map(|(at, _)| (&text[..at], &text[at + 1..]));
+    splits.find_map(|(sampler, scheduler)| Some((sampler.parse().ok()?, scheduler.parse().ok()?)))
+}
+
 pub fn sampler(text: &str) -> Result<Sampler> {
     Ok(text.parse()?)
 }
@@ -105,7 +135,7 @@ pub fn picture(text: &str) -> Result<Option<PathBuf>> {
     (!text.eq_ignore_ascii_case("none")).then(|| path(text).map(crate::models::expand_home)).transpose()
 }
 
-pub fn denoise(text: &str) -> Result<f64> {
+pub fn share(text: &str) -> Result<f64> {
     within(text, "number", 0.0..=1.0)
 }
 
@@ -138,15 +168,4 @@ pub fn dtype(text: &str) -> Result<Option<Precision>> {
         "f16" | "fp16" => Ok(Some(Precision::F16)),
         _ => bail!("{} is not one of auto, f32, bf16 and f16", quote(text)),
     }
-}
-
-pub fn preset(text: &str) -> Result<Settings> {
-    static PRESETS: LazyLock<BTreeMap<String, toml::Table>> = LazyLock::new(|| {
-        toml::from_str(include_str!("../../../../configs/presets.toml")).expect("a test reads the presets")
-    });
-    let table = PRESETS.get(&text.to_lowercase()).ok_or_else(|| {
-        anyhow!("{} is not one of {}", quote(text), PRESETS.keys().cloned().collect::<Vec<_>>().join(", "))
-    })?;
-    let text = |value: &toml::Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    Settings::from_pairs(table.iter().map(|(key, value)| (key, text(value))))
 }

@@ -77,7 +77,7 @@ fn text_may_be_latin_1_or_packed_and_follow_the_pixels() {
             false => writer.write_text_chunk(&TEXtChunk::new("parameters", text)).unwrap(),
         }
         writer.finish().unwrap();
-        assert_eq!(Metadata::from_png(Cursor::new(bytes)).unwrap().settings["prompt"], "café");
+        assert_eq!(Metadata::from_file(Cursor::new(bytes)).unwrap().settings["prompt"], "café");
     }
 }
 

@@ -91,9 +91,9 @@ fn damaged_bytes() {
         bytes
     };
     let png = png_with(16, &[("parameters", PARAMETERS)]);
-    let whole = Metadata::from_png(Cursor::new(&png)).unwrap();
+    let whole = Metadata::from_file(Cursor::new(&png)).unwrap();
     for _ in 0..1000 {
-        assert!(Metadata::from_png(Cursor::new(damaged(png.clone()))).ok().is_none_or(|read| read == whole));
+        assert!(Metadata::from_file(Cursor::new(damaged(png.clone()))).ok().is_none_or(|read| read == whole));
     }
     for name in ["portrait.jpg", "mirrored-progressive.jpg", "lossy.webp", "alpha.webp", "palette.png"] {
         let bytes = fs::read(repository("testdata/pictures/saved").join(name)).unwrap();
@@ -117,7 +117,7 @@ fn sizes_past_the_limits_are_refused() {
     let mut encoder = png::Encoder::new(&mut packed, 1, 1);
     encoder.add_ztxt_chunk("prompt".to_owned(), vast).unwrap();
     encoder.write_header().unwrap().write_image_data(&[0]).unwrap();
-    assert_says(&error(Metadata::from_png(Cursor::new(packed))), &["limit of 16 MiB"]);
+    assert_says(&error(Metadata::from_file(Cursor::new(packed))), &["limit of 16 MiB"]);
     let nodes: Value = (0..10_001).map(|id| (id.to_string(), json!({}))).collect();
     assert_says(&error(metadata_of("prompt", &nodes.to_string())), &["limit of 10000 nodes"]);
     let loras = "<lora:ink>".repeat(65);

@@ -17,7 +17,7 @@ fn assert_repeats(studio: &mut Studio, png: &str, further: Pairs) {
 }
 
 /// A ComfyUI folder with the demo's parts, and a diffusion model of its own for each name.
-fn folder(studio: &Studio, name: &str, dits: &[(&str, u8)]) -> String {
+pub fn folder(studio: &Studio, name: &str, dits: &[(&str, u8)]) -> String {
     let demo = |file: &str| fs::read(repository("models/demo").join(file)).unwrap();
     let parts = [
         ("text_encoders", "text_encoder.safetensors"),
@@ -66,18 +66,6 @@ fn our_own_png_gives_the_same_pixels() {
         let png = studio.save("a.png", case);
         assert_repeats(&mut studio, &png, &[]);
     }
-}
-
-#[test]
-fn a_flag_beats_the_png_which_beats_the_preset() {
-    let mut studio = Studio::new();
-    let png = &*studio.save("a.png", &[("size", "16x24"), ("sampler", "heun"), ("hires", "1.5")]);
-    let job = studio
-        .plan(&[("from", png), ("preset", "paper"), ("width", "32"), ("prompt", "a square"), ("hires", "none")])
-        .unwrap();
-    assert_eq!((job.prompt.as_str(), job.width, job.height, job.hires), ("a square", 32, 24, None));
-    assert_eq!((job.sampler.to_string(), job.steps(), job.seed), ("heun".to_owned(), 2, 1));
-    assert_eq!(studio.plan(&[("from", png), ("sigmas", "1,0")]).unwrap().steps(), 1);
 }
 
 #[test]
@@ -147,7 +135,7 @@ fn a_png_cannot_name_a_file_to_read_or_a_count() {
 }
 
 /// A LoRA that scales one of the demo's layers.
-fn lora(times: f64) -> Vec<u8> {
+pub fn lora(times: f64) -> Vec<u8> {
     let weights = candle_core::safetensors::load(repository("models/demo/dit.safetensors"), &Device::Cpu).unwrap();
     let difference = (&weights["net.blocks.0.mlp.layer1.weight"] * times).unwrap();
     safetensors::serialize([("lora_unet_blocks_0_mlp_layer1.diff", difference)], None).unwrap()
@@ -179,6 +167,45 @@ fn loras_are_found_by_name_and_hash_from_the_record_and_from_the_parameters() {
     assert_says(&refusal(studio.plan(&[("from", png), ("model", models)])), &["oil.safetensors has another hash"]);
     assert_says(&refusal(studio.plan(&[("from", png), ("model", "demo")])), &["\"ink.safetensors\"", "--lora none"]);
     assert!(studio.plan(&[("from", png), ("model", "demo"), ("lora", "none")]).unwrap().loras.is_empty());
+}
+
+#[test]
+fn a_new_prompt_replaces_the_old_ones_tags_and_keeps_the_listed_loras() {
+    let mut studio = Studio::new();
+    let models = &*folder(&studio, "models", &[("tuned", 1)]);
+    for (name, times) in [("a", 1.0), ("b", 2.0), ("c", 3.0)] {
+        studio.write(&format!("models/loras/{name}.safetensors"), &lora(times));
+    }
+    let first = studio.save("1.png", &[("size", "16x16"), ("model", models), ("lora", "a"), ("prompt", "x <lora:b>")]);
+    // A repeat still knows which was the tag.
+    let repeat = studio.plan(&[("from", &first), ("model", models)]).unwrap();
+    studio.run(&repeat).unwrap().save(studio.path("2.png").as_ref(), Default::default()).unwrap();
+    let webui = studio.write("3.png", &png_with(16, &[("parameters", &parameters(&first))]));
+    let loras = |png: &str, prompt| {
+        let job = studio.plan(&[("from", png), ("model", models), ("prompt", prompt)]).unwrap();
+        job.loras.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ")
+    };
+    for png in [first, studio.path("2.png")] {
+        assert_eq!([loras(&png, "y <lora:c>"), loras(&png, "y")], ["a:1 c:1", "a:1"]);
+        assert_says(&studio.heard(), &["replaces", "b.safetensors"]);
+    }
+    assert_eq!(loras(&webui, "y <lora:c>"), "c:1");
+}
+
+#[test]
+fn a_finished_picture_is_repainted_at_its_own_size() {
+    let mut studio = Studio::new();
+    let png = &*studio.save("a.png", &[("size", "16x24"), ("hires", "2"), ("hires-steps", "1")]);
+    let mask = &*studio.put("mask.png", mask(32, 48, |x, _| x > 8));
+    let edited = &*studio.put("edited.png", speckled(32, 48));
+    let cases: [Pairs; 3] = [&[("image", png), ("mask", mask)], &[("image", edited), ("mask", mask)], &[("image", png)]];
+    for case in cases {
+        let job = studio.plan(&[&[("from", png)], case].concat()).unwrap();
+        assert_eq!((job.width, job.height, job.hires), (32, 48, None));
+    }
+    let sketch = &*studio.put("sketch.png", speckled(20, 30));
+    let job = studio.plan(&[("from", png), ("image", sketch)]).unwrap();
+    assert_eq!((job.width, job.hires.unwrap().width), (16, 32));
 }
 
 #[test]

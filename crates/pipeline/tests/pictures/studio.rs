@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use animaflow_pipeline::{
-    DeviceChoice, Engine, Event, Job, Metadata, Observer, Picture, Planner, SaveOptions, Settings, is_bad_input,
+    Config, DeviceChoice, Engine, Event, Job, Metadata, Observer, Picture, Planner, SaveOptions, Settings, is_bad_input,
 };
 use anyhow::Result;
 use image::{DynamicImage, GrayImage, Luma, Rgb, RgbImage};
@@ -62,6 +62,12 @@ impl Studio {
     /// The job of these settings alone.
     pub fn plan(&self, pairs: Pairs) -> Result<Job> {
         Planner::new(self.notices.clone()).job(&Settings::from_pairs(pairs.iter().copied())?)
+    }
+
+    /// The job of these settings, for a user with this config file.
+    pub fn plan_with(&self, config: &str, pairs: Pairs) -> Result<Job> {
+        let config = Config::read(self.write("config.toml", config.as_bytes()).as_ref())?;
+        Planner::with_config(config.into(), self.notices.clone()).job(&Settings::from_pairs(pairs.iter().copied())?)
     }
 
     /// A small job of the demo model, changed by these settings.
@@ -133,7 +139,7 @@ pub fn png_with(side: u32, texts: Pairs) -> Vec<u8> {
 }
 
 pub fn metadata_of(keyword: &str, text: &str) -> Result<Metadata> {
-    Metadata::from_png(Cursor::new(png_with(16, &[(keyword, text)])))
+    Metadata::from_file(Cursor::new(png_with(16, &[(keyword, text)])))
 }
 
 pub fn settings(metadata: &Metadata) -> Vec<(&str, &str)> {

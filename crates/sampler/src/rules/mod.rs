@@ -17,7 +17,7 @@ pub(crate) fn plan(family: Family, sigmas: &[f64], shift: f64) -> Plan {
 fn step(family: Family, sigmas: &[f64], i: usize) -> Step {
     use Family::*;
     match family {
-        GuidedWls => velocity::guided_wls(sigmas, i),
+        GuidedWls(guided) => velocity::guided_wls(sigmas, i, guided),
         FlowUniPc(order) => velocity::flow_unipc(sigmas, i, order),
         // The others end on the denoised estimate, whatever their history.
         _ if sigmas[i + 1] == 0.0 => match basis(family) {
@@ -43,7 +43,7 @@ fn step(family: Family, sigmas: &[f64], i: usize) -> Step {
 fn basis(family: Family) -> Basis {
     use Family::*;
     match family {
-        FlowWls(_) | GuidedWls | Euler | EulerAncestral | Heun | AdamsBashforth(_) | Cab(_) | FlowUniPc(_) => {
+        FlowWls(_) | GuidedWls(_) | Euler | EulerAncestral | Heun | AdamsBashforth(_) | Cab(_) | FlowUniPc(_) => {
             Basis::Velocity
         }
         ErSde | Dpmpp2m | ResMultistep | UniPc | DpmMultistep(..) | DpmAdaptive(_) | DpmSinglestep(..) => {

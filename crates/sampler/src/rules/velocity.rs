@@ -3,8 +3,7 @@
 use super::{ancestral_level, past_nodes};
 use crate::fit::{add, least_squares, scaled};
 use crate::plan::{Blend, Step};
-use crate::sampler::Fit;
-use crate::schedule::soft_snr;
+use crate::sampler::{Fit, Guided};
 
 /// Flow-WLS (Savelev, 2026): the integral of a least-squares polynomial. Where the polynomial has a coefficient for
 /// every point this is Adams-Bashforth, and with one point it is Euler.
@@ -53,16 +52,22 @@ pub fn euler_ancestral(sigmas: &[f64], i: usize) -> Step {
 }
 
 /// A line through two velocities in the softened log signal-to-noise ratio, as predictor and corrector. The guidance
-/// term is rough, so the predictor trusts only half of its slope.
-pub fn guided_wls(sigmas: &[f64], i: usize) -> Step {
+/// term `g` is rough, so the predictor trusts only a part of its slope. With `u` that ratio, `h` the step in σ, and
+/// `m` the integral of `u − uᵢ` over the step:
+///
+/// ```text
+/// predictor  xᵢ + h·vᵢ + m·((vᵢ − vᵢ₋₁) − (1 − trust)·(gᵢ − gᵢ₋₁)) / (uᵢ − uᵢ₋₁)
+/// corrector  xᵢ + h·vᵢ + m·(vᵢ₊₁ − vᵢ) / (uᵢ₊₁ − uᵢ)
+/// ```
+pub fn guided_wls(sigmas: &[f64], i: usize, Guided { snr, trust }: Guided) -> Step {
     let (from, to) = (sigmas[i], sigmas[i + 1]);
     let length = to - from;
-    let moment = soft_snr::antiderivative(to) - soft_snr::antiderivative(from) - length * soft_snr::at(from);
+    let moment = snr.antiderivative(to) - snr.antiderivative(from) - length * snr.at(from);
     let slope_term =
-        |newer: f64, older: f64| scaled(&[1.0, -1.0], moment / (soft_snr::at(newer) - soft_snr::at(older)));
+        |newer: f64, older: f64| scaled(&[1.0, -1.0], moment / (snr.at(newer) - snr.at(older)));
 
     let behind = if i == 0 { Vec::new() } else { slope_term(from, sigmas[i - 1]) };
-    let predictor = Blend { guidance: scaled(&behind, -0.5), ..Blend::new(1.0, add(&[length], 1.0, &behind)) };
+    let predictor = Blend { guidance: scaled(&behind, trust - 1.0), ..Blend::new(1.0, add(&[length], 1.0, &behind)) };
     let corrector = (i + 2 < sigmas.len()).then(|| Blend::new(1.0, add(&[0.0, length], 1.0, &slope_term(to, from))));
     Step::new(from, to, predictor).chained(i, corrector)
 }

@@ -134,7 +134,7 @@ proptest! {
 
     #[test]
     fn variants_round_trip(window in WINDOWS, degree in DEGREES, gamma in GAMMAS) {
-        let variant = Sampler::default().with_window(window)?.with_degree(degree)?.with_gamma(gamma)?;
+        let variant = Sampler::default().with("window", window)?.with("degree", degree)?.with("gamma", gamma)?;
         prop_assert!(!variant.to_string().contains([',', ' ']));
         prop_assert_eq!(variant.to_string().parse(), Ok(variant));
     }

@@ -3,12 +3,14 @@
 use std::borrow::Cow;
 use std::fmt::Display;
 
-use animaflow_pipeline::Settings;
+use animaflow_pipeline::settings::table::{SAMPLER, SCHEDULER};
 use animaflow_pipeline::settings::values::{self, quote};
 use animaflow_pipeline::settings::{Kind, Spec};
+use animaflow_pipeline::{Settings, bad_input};
 use anyhow::{Context, Result, bail, ensure};
+use serde_json::Value;
 
-use super::Wildcards;
+use super::{Wildcards, read};
 use crate::run::digest;
 
 /// What sd-scripts, A1111 and other people call our settings, beyond the aliases of the command line.
@@ -79,8 +81,32 @@ pub struct Entry {
     pub wildcards: Option<Wildcards>,
     /// Lines and messages.
     pub problems: Vec<(usize, String)>,
+    /// It is no job, and the user is told this.
+    pub passed_over: Option<String>,
+    /// A script's own name for the line.
+    pub id: Option<Value>,
     /// A TOML file's own defaults are an entry too. They hold for the entries that follow.
     pub is_defaults: bool,
+}
+
+/// What one line of text or JSON says: a prompt with options, or options alone.
+#[derive(Clone, Debug, Default)]
+pub struct Line {
+    pub settings: Settings,
+    pub output: Option<String>,
+    pub wildcards: Option<Wildcards>,
+}
+
+impl Line {
+    /// A blank line or a comment gives `None`.
+    pub fn parse(text: &str) -> Result<Option<Self>> {
+        let Some(entry) = read::line(0, text).map(Entry::sound).transpose()? else { return Ok(None) };
+        let Entry { mut settings, output, wildcards, .. } = entry;
+        if let Some(size) = entry.batch_size {
+            settings.set("count", &(settings.count() * size).to_string())?;
+        }
+        Ok(Some(Self { settings, output, wildcards }))
+    }
 }
 
 impl Entry {
@@ -92,6 +118,18 @@ impl Entry {
         let mut entry = Self::at(line);
         entry.refuse(line, message);
         entry
+    }
+
+    pub fn passed_over(line: usize, why: impl Display) -> Self {
+        Self { passed_over: Some(why.to_string()), ..Self::at(line) }
+    }
+
+    /// The entry, or all its problems as one error.
+    pub fn sound(self) -> Result<Self> {
+        if !self.problems.is_empty() {
+            bad_input!("{}", self.problems.into_iter().map(|(_, message)| message).collect::<Vec<_>>().join("; "));
+        }
+        Ok(self)
     }
 
     pub fn refuse(&mut self, line: usize, message: impl Display) {
@@ -120,6 +158,10 @@ impl Entry {
     pub fn try_set(&mut self, key: Key, value: &str) -> Result<()> {
         ensure!(key.is_repeatable() || !self.has(key), "{} is given twice; keep one", key.name());
         match key {
+            Key::Setting(spec) if *spec == *SAMPLER && let Some((sampler, scheduler)) = values::joined_sampler(value) => {
+                self.settings.set(spec.name, &sampler.to_string())?;
+                self.try_set(Key::Setting(&SCHEDULER), &scheduler.to_string())?;
+            }
             Key::Setting(spec) => self.settings.set(spec.name, &plain_number(spec, value)?)?,
             Key::Output => self.output = Some(value.trim().to_owned()).filter(|name| !name.is_empty()),
             Key::Wildcards => self.wildcards = Some(value.parse()?),
@@ -152,10 +194,10 @@ impl Entry {
     }
 }
 
-/// Reads `4,5` and `20.0`, as spreadsheets write 4.5 and 20. `1.000` may be one or a thousand, and is left to be refused.
+/// Reads `20.0`, as spreadsheets and scripts write 20. `1.000` may be one or a thousand, and is left to be refused.
 fn plain_number<'a>(spec: &Spec, value: &'a str) -> Result<Cow<'a, str>> {
     let is_digits = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
-    let parts = value.trim().split_once(['.', ',']).filter(|(whole, _)| is_digits(whole.trim_start_matches('-')));
+    let parts = value.trim().split_once('.').filter(|(whole, _)| is_digits(whole.trim_start_matches('-')));
     Ok(match (spec.kind, parts) {
         (Kind::Whole, Some((whole, "0" | "00"))) => whole.into(),
         (Kind::Whole, Some((_, rest))) if rest.contains("E+") => bail!(
@@ -163,7 +205,6 @@ fn plain_number<'a>(spec: &Spec, value: &'a str) -> Result<Cow<'a, str>> {
             spec.name,
             quote(value)
         ),
-        (Kind::Number, Some((whole, fraction))) => format!("{whole}.{fraction}").into(),
         _ => value.into(),
     })
 }

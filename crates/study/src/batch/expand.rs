@@ -1,15 +1,17 @@
 //! From an entry to its jobs: defaults, seeds, wildcards, counts and names.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
-use animaflow_pipeline::{Job, Observer, Planner, Settings, bad_input};
+use animaflow_pipeline::{Job, Planner, Settings, draw_seed};
+use animaflow_pipeline::codec::Format;
 use anyhow::{Context, Result};
+use serde_json::Value;
 
 use super::entry::Entry;
-use super::wildcard::{Library, Template};
+use super::jobs::{Allowance, Texts};
+use super::wildcard::Library;
 use super::{Defaults, Wildcards};
-use crate::run::{JobId, Name, Task, digest};
+use crate::run::{JobId, Name, Origin, Task, digest};
 
 /// Multiples of this odd number, the golden ratio of 2^32, stay far apart: repeated lines never share a seed.
 const SEED_STRIDE: u32 = 0x9E37_79B9;
@@ -18,8 +20,12 @@ const SEED_STRIDE: u32 = 0x9E37_79B9;
 #[derive(Clone, Debug)]
 pub struct Planned {
     pub line: usize,
+    pub id: Option<Value>,
     pub job: Job,
     pub output: Output,
+    pub format: Format,
+    /// What the line says, under the file's defaults, with its wildcards expanded.
+    pub said: Settings,
     /// The seed comes from the folder's, because neither the line nor a flag gave one.
     pub seed_is_drawn: bool,
 }
@@ -34,37 +40,13 @@ pub enum Output {
 }
 
 impl Planned {
-    pub fn into_task(self, id: JobId) -> Task {
-        let task = Task::new(self.job, id);
+    pub fn into_task(self, id: JobId, file: Option<&str>) -> Task {
+        let task = Task::new(self.job, id, Origin::line(file, self.line, self.id), self.format);
         match self.output {
             Output::Automatic => task,
             Output::Beside(other) => Task { name: task.name.beside(&other), ..task },
             Output::Named(name) => Task { name, ..task },
         }
-    }
-}
-
-/// What a batch may still ask for.
-#[derive(Clone, Copy, Debug)]
-pub struct Allowance {
-    pictures: u64,
-    text_bytes: u64,
-    pub is_exceeded: bool,
-}
-
-impl Allowance {
-    pub const FULL: Self = Self { pictures: 1_000_000, text_bytes: 1 << 30, is_exceeded: false };
-
-    fn spend(&mut self, pictures: u64, bytes_each: u64) -> Result<()> {
-        self.is_exceeded = true;
-        let Some(pictures_left) = self.pictures.checked_sub(pictures) else {
-            bad_input!("this makes over {} pictures in one batch; split it, or use fewer choices", Self::FULL.pictures);
-        };
-        let Some(bytes_left) = self.text_bytes.checked_sub(pictures * bytes_each) else {
-            bad_input!("this makes over {} GiB of prompts in one batch; split it", Self::FULL.text_bytes >> 30);
-        };
-        *self = Self { pictures: pictures_left, text_bytes: bytes_left, is_exceeded: false };
-        Ok(())
     }
 }
 
@@ -75,89 +57,70 @@ pub struct Expander {
     /// The flags over the file's defaults.
     lower: Settings,
     wildcards: Option<Wildcards>,
+    format: Format,
+    /// The settings are only those that no flag overrules.
     file_defaults: Entry,
     folder_seed: u64,
+    /// A stream is not resumed, so there a seed of -1 asks for a new picture each time.
+    is_stream: bool,
     /// How often each entry has been seen, by its digest.
     repeats: HashMap<u128, u32>,
 }
 
 impl Expander {
-    pub fn new(defaults: &Defaults, folder_seed: u64, observer: Arc<dyn Observer>) -> Self {
+    pub fn new(defaults: &Defaults, folder_seed: u64, planner: Planner) -> Self {
         Self {
-            planner: Planner::new(observer),
-            library: Library::new(&defaults.wildcard_folder),
+            planner,
+            library: Library::new(&defaults.wildcard_folders),
             allowance: Allowance::FULL,
             lower: defaults.settings.clone(),
             wildcards: defaults.wildcards,
+            format: defaults.format,
             file_defaults: Entry::default(),
             folder_seed,
+            is_stream: false,
             repeats: HashMap::new(),
         }
     }
 
+    pub fn notice(&self, line: &str) {
+        self.planner.observer().notice(line);
+    }
+
     /// For a stream, which has no end to limit and may outlast any file that it names.
     pub fn refresh(&mut self) {
-        self.allowance = Allowance::FULL;
+        (self.allowance, self.is_stream) = (Allowance::FULL, true);
         self.library.forget();
         self.planner.refresh();
     }
 
     pub fn expand(&mut self, entry: Entry) -> Result<Vec<Planned>> {
         if entry.is_defaults {
+            let flags: Vec<_> = self.lower.iter().map(|(name, _)| name).collect();
             self.lower = self.lower.over(&entry.settings);
-            self.file_defaults = entry;
+            self.file_defaults = Entry { settings: self.lower.without(&flags), ..entry };
             return Ok(Vec::new());
         }
-        let mut settings = entry.settings.over(&self.lower);
-        if entry.has_no_loras {
-            // Only removing the list would leave that of a `from`.
-            settings = Settings::from_pairs([("lora", "none")])?.over(&settings);
-        }
-        let output = output(entry.output.as_ref().or(self.file_defaults.output.as_ref())).context("output")?;
+        // Only removing the list would leave that of a `from`.
+        let own = Settings::from_pairs(entry.has_no_loras.then_some(("lora", "none")))?.over(&entry.settings);
+        let settings = own.over(&self.lower);
+        let output = output(entry.output.as_ref().or(self.file_defaults.output.as_ref()), self.format).context("output")?;
         let wildcards = entry.wildcards.or(self.wildcards).or(self.file_defaults.wildcards).unwrap_or_default();
         let given_seed = settings.seed();
-        let seed = given_seed.unwrap_or_else(|| self.seed_for(&entry));
+        let is_fresh = self.is_stream && settings.get("seed").is_some();
+        let seed = given_seed.unwrap_or_else(|| if is_fresh { draw_seed() } else { self.seed_for(&entry) });
 
-        let mut texts = Vec::new();
-        for (name, text) in ["prompt", "negative"].into_iter().filter_map(|name| Some((name, settings.get(name)?))) {
-            let template = if wildcards == Wildcards::Off { Template::text(text) } else { self.library.parse(text)? };
-            texts.push((name, text.to_owned(), template));
-        }
-        let ways = texts.iter().fold(1, |ways: u64, (.., template)| ways.saturating_mul(template.ways));
-        let combinations = if wildcards == Wildcards::All { ways } else { 1 };
-        let count = settings.count() * entry.batch_size.or(self.file_defaults.batch_size).unwrap_or(1);
-        let size = texts.iter().map(|(.., template)| template.size).sum();
-        self.allowance.spend(combinations.saturating_mul(count), size)?;
-
-        let mut planned = Vec::new();
-        for combination in 0..combinations {
-            let mut first: Option<Job> = None;
-            for index in 0..count {
-                let mut rest = combination;
-                for (name, written, template) in texts.iter().rev() {
-                    let text = match wildcards {
-                        Wildcards::Random if ways > 1 => {
-                            template.draw(digest([&seed.wrapping_add(index).to_le_bytes(), written.as_bytes()]))
-                        }
-                        _ => template.nth(rest % template.ways),
-                    };
-                    rest /= template.ways;
-                    if settings.get(name) != Some(&text) {
-                        settings.set(name, &text)?;
-                        first = None;
-                    }
-                }
-                let first = match &mut first {
-                    Some(job) => job,
-                    none => none.insert(self.planner.job_or_seed(&settings, seed)?),
-                };
-                let job = first.nth(index);
-                let output = tell_apart(&output, &job, count > 1, combinations > 1);
-                let seed_is_drawn = given_seed.is_none() && first.seed == seed;
-                planned.push(Planned { line: entry.line, job, output, seed_is_drawn });
-            }
-        }
-        Ok(planned)
+        let texts = Texts::parse(&settings, wildcards, &mut self.library, &mut self.planner)?;
+        let count = texts.count * entry.batch_size.or(self.file_defaults.batch_size).unwrap_or(1);
+        let jobs = texts.jobs(settings, seed, count, &mut self.planner, &mut self.allowance)?;
+        let seed_is_drawn = given_seed.is_none() && jobs.first().is_some_and(|(first, _)| first.seed == seed);
+        let by_text = jobs.len() as u64 > count;
+        let said = own.over(&self.file_defaults.settings);
+        let plan = |(job, texts): (Job, Settings)| {
+            let output = tell_apart(&output, &job, count > 1, by_text);
+            Planned { line: entry.line, id: entry.id.clone(), job, output, format: self.format, said: texts.over(&said), seed_is_drawn }
+        };
+        Ok(jobs.into_iter().map(plan).collect())
     }
 
     /// It depends on what the entry says and on how many equal entries came before it, not on its place in the file.
@@ -171,11 +134,11 @@ impl Expander {
     }
 }
 
-fn output(name: Option<&String>) -> Result<Output> {
+fn output(name: Option<&String>, format: Format) -> Result<Output> {
     Ok(match name {
         None => Output::Automatic,
-        Some(folder) if folder.ends_with(['/', '\\']) => Output::Beside(Name::new(&format!("{folder}picture"))?),
-        Some(name) => Output::Named(Name::new(name)?),
+        Some(folder) if folder.ends_with(['/', '\\']) => Output::Beside(Name::new(&format!("{folder}picture"), format)?),
+        Some(name) => Output::Named(Name::new(name, format)?),
     })
 }
 

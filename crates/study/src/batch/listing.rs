@@ -5,6 +5,7 @@ use animaflow_pipeline::settings::OPTIONS;
 use serde_json::{Value, json};
 
 use super::{Output, Planned};
+use crate::run::Origin;
 
 impl Planned {
     /// `line 3: prompt "a cat", size 832x1216, ...`
@@ -21,7 +22,7 @@ impl Planned {
 
     /// An object with `line` and the settings by their names, as strings or, if repeatable, lists of them.
     pub fn as_json(&self, with_seed: bool) -> String {
-        let mut object = json!({ "line": self.line });
+        let mut object = Origin::line(None, self.line, self.id.clone()).sign(json!({}));
         for (name, value) in self.settings(with_seed) {
             match &mut object[name] {
                 Value::Array(list) => list.push(value.into()),

@@ -3,21 +3,27 @@
 mod entry;
 mod example;
 mod expand;
+mod jobs;
 mod listing;
 mod plan;
 mod problem;
 mod read;
+mod running;
 mod stream;
 mod wildcard;
 
 use std::path::PathBuf;
 
 use animaflow_pipeline::Settings;
+use animaflow_pipeline::codec::Format;
 
+pub use self::entry::Line;
 pub use self::example::Example;
 pub use self::expand::{Output, Planned};
-pub use self::plan::{Plan, PromptFile, Tasks};
-pub(crate) use self::read::{scalar, text_of};
+pub use self::jobs::jobs;
+pub use self::plan::{Plan, PromptFile};
+pub(crate) use self::read::text_of;
+pub use self::running::{Listing, rehearse, serve};
 pub use self::stream::Stream;
 pub use self::wildcard::Wildcards;
 
@@ -26,5 +32,8 @@ pub use self::wildcard::Wildcards;
 pub struct Defaults {
     pub settings: Settings,
     pub wildcards: Option<Wildcards>,
-    pub wildcard_folder: PathBuf,
+    /// Searched in order.
+    pub wildcard_folders: Vec<PathBuf>,
+    /// For names that have no ending.
+    pub format: Format,
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use animaflow_pipeline::settings::values::quote;
-use animaflow_pipeline::{Engine, Observer, bad_input, is_bad_input};
+use animaflow_pipeline::{Engine, Observer, Planner, bad_input, is_bad_input};
 use anyhow::Result;
 
 use super::expand::Expander;
@@ -30,14 +30,6 @@ pub struct Plan {
     pub pictures: Vec<Planned>,
 }
 
-/// A plan's distinct pictures. Those that share their weights stand together, so that each model is loaded once.
-#[derive(Default)]
-pub struct Tasks {
-    pub tasks: Vec<Task>,
-    /// The line of each task.
-    pub lines: Vec<usize>,
-}
-
 impl PromptFile {
     pub fn read(path: &Path) -> Result<Self> {
         Ok(Self::from_text(path, read::text_of(path)?))
@@ -49,13 +41,15 @@ impl PromptFile {
     }
 
     /// Every job, or an error that lists every mistake. Nothing is downloaded or loaded.
-    pub fn plan(&self, defaults: &Defaults, folder_seed: u64, observer: Arc<dyn Observer>) -> Result<Plan> {
-        let mut expander = Expander::new(defaults, folder_seed, observer);
+    pub fn plan(&self, defaults: &Defaults, folder_seed: u64, planner: Planner) -> Result<Plan> {
+        let mut expander = Expander::new(defaults, folder_seed, planner);
         let (mut pictures, mut problems) = (Vec::new(), Problems::default());
         for entry in self.format.entries(&self.text) {
             let line = entry.line;
             entry.problems.iter().for_each(|(line, message)| problems.add(*line, message));
-            if entry.problems.is_empty() || entry.is_defaults {
+            if let Some(why) = &entry.passed_over {
+                expander.notice(&format!("{}, line {line}: {why}", self.name));
+            } else if entry.problems.is_empty() || entry.is_defaults {
                 match expander.expand(entry) {
                     Ok(planned) => pictures.extend(planned),
                     Err(error) => problems.add(line, error),
@@ -117,23 +111,23 @@ impl Plan {
         problems.into_result(&self.file)
     }
 
+    /// The distinct pictures. Those that share their weights stand together, so that each model is loaded once.
     /// This waits for the hashes of the jobs' files, which are remembered from one run to the next.
-    pub fn into_tasks(self, observer: Arc<dyn Observer>) -> Result<Tasks> {
+    pub fn into_tasks(self, observer: Arc<dyn Observer>) -> Result<Vec<Task>> {
         let mut identifier = Identifier::new(observer.clone());
-        let (mut tasks, mut first_lines) = (Tasks::default(), HashMap::new());
+        let (mut tasks, mut first_lines) = (Vec::new(), HashMap::new());
         for picture in by_weights(self.pictures.into_iter(), |picture| picture).into_iter().flatten() {
             let (line, id) = (picture.line, identifier.id(&picture.job)?);
-            let task = picture.into_task(id);
+            let task = picture.into_task(id, Some(&self.file));
             match first_lines.entry(task.key()) {
                 Slot::Occupied(first) => observer.notice(&format!(
-                    "{}, line {line}: the same job and seed as on line {} give one picture",
-                    self.file,
+                    "{}: the same job and seed as on line {} give one picture",
+                    task.origin.place,
                     first.get()
                 )),
                 Slot::Vacant(slot) => {
                     slot.insert(line);
-                    tasks.tasks.push(task);
-                    tasks.lines.push(line);
+                    tasks.push(task);
                 }
             }
         }

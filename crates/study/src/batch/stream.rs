@@ -1,17 +1,17 @@
 //! Lines that are answered as they arrive.
 
 use std::io::{self, BufRead, Read};
-use std::sync::Arc;
 
-use animaflow_pipeline::{Blame, Observer, bad_input};
+use animaflow_pipeline::{Blame, Planner, bad_input};
 use anyhow::{Context, Result};
 
 use super::entry::Entry;
 use super::expand::Expander;
 use super::read::{self, MOST_LINE_BYTES};
 use super::{Defaults, Planned};
+use crate::run::Origin;
 
-/// Gives each line's number with its pictures, or with what is wrong with it. Blank lines and comments give nothing.
+/// Gives each line with its pictures, or with what is wrong with it. Blank lines and comments give nothing.
 pub struct Stream<R> {
     input: R,
     expander: Expander,
@@ -20,8 +20,8 @@ pub struct Stream<R> {
 }
 
 impl<R: BufRead> Stream<R> {
-    pub fn new(input: R, defaults: &Defaults, folder_seed: u64, observer: Arc<dyn Observer>) -> Self {
-        Self { input, expander: Expander::new(defaults, folder_seed, observer), line: 0, has_ended: false }
+    pub fn new(input: R, defaults: &Defaults, folder_seed: u64, planner: Planner) -> Self {
+        Self { input, expander: Expander::new(defaults, folder_seed, planner), line: 0, has_ended: false }
     }
 
     fn next_entry(&mut self) -> Result<Option<Entry>> {
@@ -55,16 +55,13 @@ impl<R: BufRead> Stream<R> {
     }
 
     fn expand(&mut self, entry: Entry) -> Result<Vec<Planned>> {
-        if !entry.problems.is_empty() {
-            bad_input!("{}", entry.problems.into_iter().map(|(_, message)| message).collect::<Vec<_>>().join("; "));
-        }
         self.expander.refresh();
-        self.expander.expand(entry).blame_input()
+        self.expander.expand(entry.sound()?).blame_input()
     }
 }
 
 impl<R: BufRead> Iterator for Stream<R> {
-    type Item = (usize, Result<Vec<Planned>>);
+    type Item = (Origin, Result<Vec<Planned>>);
 
     fn next(&mut self) -> Option<Self::Item> {
         if self.has_ended {
@@ -72,6 +69,7 @@ impl<R: BufRead> Iterator for Stream<R> {
         }
         let entry = self.next_entry().transpose()?;
         self.has_ended = entry.is_err();
-        Some((self.line, entry.and_then(|entry| self.expand(entry))))
+        let id = entry.as_ref().ok().and_then(|entry| entry.id.clone());
+        Some((Origin::line(None, self.line, id), entry.and_then(|entry| self.expand(entry))))
     }
 }

@@ -1,9 +1,11 @@
-//! `report.html`: one file with no scripts, which loads nothing.
+//! `report.html`: plots, means and the grids of pictures, in one file that loads nothing from elsewhere.
 
+use std::collections::HashMap;
+
+use animaflow_pipeline::codec::{self, Encoding, Extras, Format, Quality};
 use anyhow::Result;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use image::codecs::jpeg::JpegEncoder;
 use minijinja::{Environment, Value, context};
 use rayon::prelude::*;
 
@@ -14,6 +16,7 @@ use super::thumbnails::Thumbnails;
 use super::{Results, rounded};
 use crate::run::Status;
 use crate::score::Metric;
+use crate::viewer::{self, Card, Packed};
 
 const MOST_PANELS: usize = 32;
 /// As many as the template has distinct styles for.
@@ -21,8 +24,19 @@ const MOST_SERIES: usize = 40;
 const MOST_FAILURES: usize = 50;
 const JPEG_QUALITY: u8 = 90;
 
-pub fn page(results: &Results, panels: &[Panel], layout: &Layout, thumbnails: &Thumbnails) -> Result<String> {
-    let rows = layout.rows.par_iter().map(|row| gallery_row(row, thumbnails)).collect::<Result<Vec<_>>>()?;
+pub fn page(results: &Results, panels: &[Panel], layout: &Layout) -> Result<String> {
+    let (mut cards, mut numbers) = (Vec::new(), HashMap::new());
+    for entry in layout.sheets.iter().flat_map(|sheet| &sheet.rows).flat_map(|row| &row.tiles).filter_map(|tile| tile.entry) {
+        if let (Some(made), false) = (results.entries[entry].made(), numbers.contains_key(&entry)) {
+            numbers.insert(entry, cards.len());
+            cards.push(Card::of_job(results.folder, results.entries[entry].job, made)?);
+        }
+    }
+    let sheets = layout.sheets.iter().map(|sheet| {
+        let thumbnails = Thumbnails::read(sheet)?;
+        let rows = sheet.rows.par_iter().map(|row| gallery_row(results, row, &thumbnails, &numbers)).collect::<Result<Vec<_>>>()?;
+        Ok(context! { head => sheet.head.join(", "), columns => sheet.columns.clone(), rows })
+    });
     let failures = results.entries.iter().filter_map(|entry| {
         let Status::Failed(error) = &entry.status else { return None };
         Some(format!("{}, {} steps, seed {}: {error}", entry.job.sampler, entry.job.steps(), entry.job.seed))
@@ -33,7 +47,7 @@ pub fn page(results: &Results, panels: &[Panel], layout: &Layout, thumbnails: &T
         results.metrics.iter().copied().enumerate().filter(|&(_, metric)| is_measured(metric)).collect();
     let page = context! {
         title => results.title(),
-        program => concat!("animaflow ", env!("CARGO_PKG_VERSION")),
+        viewer => viewer::parts(&Packed::new(&cards), include_str!("report.js"))?,
         settings => results.shared_settings(),
         axes => axes.collect::<Value>(),
         reference => &results.reference,
@@ -42,8 +56,7 @@ pub fn page(results: &Results, panels: &[Panel], layout: &Layout, thumbnails: &T
         metrics => metrics.iter().map(|(_, metric)| metric.title()).collect::<Value>(),
         panels => panels.iter().take(MOST_PANELS).map(|each| panel(each, &metrics)).collect::<Value>(),
         is_cut => panels.len() > MOST_PANELS || panels.iter().any(|panel| panel.series.len() > MOST_SERIES),
-        columns => layout.columns.clone(),
-        rows,
+        sheets => sheets.collect::<Result<Vec<_>>>()?,
         note => layout.note.clone(),
     };
     // The name's ending turns on the escaping of every value.
@@ -103,16 +116,22 @@ fn score(metric: Metric, estimate: Option<Estimate>) -> Value {
     context! { mean => estimate.map(|estimate| rounded(metric, estimate.mean)), comparison }
 }
 
-fn gallery_row(row: &Row, thumbnails: &Thumbnails) -> Result<Value> {
+fn gallery_row(results: &Results, row: &Row, thumbnails: &Thumbnails, cards: &HashMap<usize, usize>) -> Result<Value> {
     let tile = |tile: &Tile| -> Result<Value> {
         let Some(picture) = thumbnails.get(tile) else { return Ok(context! { caption => tile.caption.clone() }) };
-        let mut jpeg = Vec::new();
-        picture.write_with_encoder(JpegEncoder::new_with_quality(&mut jpeg, JPEG_QUALITY))?;
+        let encoding = Encoding { format: Format::Jpeg, quality: Quality(JPEG_QUALITY) };
+        let jpeg = codec::encode(&picture.clone().into(), encoding, Extras::default())?;
+        let entry = tile.entry.map(|entry| &results.entries[entry]);
+        let file = entry.and_then(|entry| Some(entry.made()?.file.as_str()));
+        let reference = entry.and_then(|entry| results.entries[entry.reference?].made());
         Ok(context! {
+            card => tile.entry.and_then(|entry| cards.get(&entry).copied()),
+            link => file.map(viewer::link),
+            reference => reference.map(|made| viewer::link(&made.file)),
             jpeg => Value::from_safe_string(STANDARD.encode(jpeg)),
             width => picture.width(),
             height => picture.height(),
-            file => tile.file.clone(),
+            file,
             caption => tile.caption.clone(),
         })
     };

@@ -1,24 +1,29 @@
-//! Which picture goes where, on the sheet and on the page.
+//! Which picture goes where, on the sheets and on the page.
 
 use std::path::PathBuf;
 
-use super::{Dimension, Entry, Results, Role, place_of, rounded};
+use animaflow_pipeline::settings::values;
+
+use super::arrangement::{Arrangement, MOST_ROWS, MOST_TILES};
+use super::{Entry, Results, place_of, rounded};
 use crate::run::Status;
 use crate::score::Metric;
 
-const MOST_TILES: usize = 2000;
-const MOST_ROWS: usize = 100;
-const MOST_COLUMNS: usize = 50;
-/// A last axis of more values than this runs on over several rows.
-const LONGEST_AXIS: usize = 16;
-const WRAPPED_COLUMNS: usize = 10;
+const MOST_SHEETS: usize = 200;
+const MOST_IN_ALL: usize = 20_000;
 
 pub struct Layout {
+    pub sheets: Vec<Sheet>,
+    /// Says how many pictures found no room.
+    pub note: Option<String>,
+}
+
+pub struct Sheet {
+    /// The values of the axes that run from sheet to sheet.
+    pub head: Vec<String>,
     /// The lines above each column.
     pub columns: Vec<Vec<String>>,
     pub rows: Vec<Row>,
-    /// Says how many pictures found no room.
-    pub note: Option<String>,
 }
 
 pub struct Row {
@@ -27,106 +32,125 @@ pub struct Row {
 }
 
 pub struct Tile {
+    /// Its index in the results. A reference from outside the folder has none.
+    pub entry: Option<usize>,
     /// Absent if the picture is.
     pub path: Option<PathBuf>,
-    /// Relative to the folder, if it is in it.
-    pub file: Option<String>,
     pub caption: Vec<String>,
 }
 
 impl Layout {
     pub fn new(results: &Results) -> Self {
-        let (down, across) = results.dimensions.split_at(results.dimensions.len() - axes_across(&results.dimensions));
-        let width = cells(across);
-        let is_wrapped = across.iter().any(|axis| axis.values.len() > LONGEST_AXIS);
-        let shown_width = if is_wrapped { WRAPPED_COLUMNS } else { width };
-        let reference = |&entry: &usize| results.entries[entry].reference;
-        let shares_one =
-            |row: &[usize]| row.iter().all(|cell| reference(cell).is_some() && reference(cell) == reference(&row[0]));
-        let has_reference = results.reference_file.is_some() || results.cells.chunks(width).all(shares_one);
-
-        let heads = (0..shown_width).map(|column| if is_wrapped { Vec::new() } else { labels(across, column) });
-        let columns: Vec<_> = has_reference.then(|| vec!["reference".to_owned()]).into_iter().chain(heads).collect();
-        let pieces = results.cells.chunks(width).enumerate().flat_map(|(row, cells)| {
-            cells.chunks(shown_width).enumerate().map(move |(piece, cells)| (row, piece * shown_width, cells))
-        });
-        let (mut rows, mut shown) = (Vec::new(), 0);
-        for (row, start, cells) in pieces.take(MOST_ROWS.min(MOST_TILES / columns.len())) {
-            let mut tiles = Vec::from_iter(has_reference.then(|| reference_tile(results, &results.entries[cells[0]])));
-            tiles.extend(cells.iter().zip(start..).map(|(&entry, column)| {
-                tile(results, &results.entries[entry], if is_wrapped { labels(across, column) } else { Vec::new() })
-            }));
-            shown += cells.len();
-            rows.push(Row { head: labels(down, row), tiles });
+        let (mut sheets, mut shown) = (Vec::new(), 0);
+        let tiler = Tiler::new(results);
+        for number in 0..tiler.count(&results.arrangement.sheets).min(MOST_SHEETS) {
+            if shown < MOST_IN_ALL {
+                sheets.push(tiler.sheet(number, &mut shown));
+            }
         }
         let total = results.cells.len();
-        let note =
-            (shown < total).then(|| format!("The first {shown} of {total} pictures are shown; results.csv has all."));
-        Self { columns, rows, note }
+        let note = (shown < total).then(|| format!("{shown} of {total} pictures are shown; results.csv has all."));
+        Self { sheets, note }
     }
 }
 
-fn cells(dimensions: &[Dimension]) -> usize {
-    dimensions.iter().map(|dimension| dimension.values.len()).product()
+struct Tiler<'a> {
+    results: &'a Results<'a>,
+    samplers_differ: bool,
+    steps_differ: bool,
 }
 
-fn labels(dimensions: &[Dimension], cell: usize) -> Vec<String> {
-    let sides: Vec<_> = dimensions.iter().map(|dimension| dimension.values.len()).collect();
-    dimensions.iter().zip(place_of(cell, &sides)).map(|(dimension, index)| dimension.label(index)).collect()
-}
-
-/// The last axis, and those before it for as long as the sheet gets squarer and a row has one reference.
-fn axes_across(dimensions: &[Dimension]) -> usize {
-    let fits = |count: &usize| {
-        let (down, across) = dimensions.split_at(dimensions.len() - count);
-        let is_method = |axis: &Dimension| axis.role == Role::Method;
-        cells(across) <= MOST_COLUMNS.min(cells(down) * across[0].values.len())
-            && across.iter().all(|axis| axis.values.len() <= LONGEST_AXIS)
-            && (across.iter().all(is_method) || !across.iter().any(is_method))
-    };
-    (2..=dimensions.len()).take_while(fits).last().unwrap_or(dimensions.len().min(1))
-}
-
-fn tile(results: &Results, entry: &Entry, mut caption: Vec<String>) -> Tile {
-    match entry.status {
-        Status::Done(_) => {
-            let shown = results.metrics.iter().filter(|&&metric| metric != Metric::Psnr);
-            caption.extend(shown.filter_map(|&metric| {
-                Some(format!("{} {}", metric.title(), rounded(metric, entry.scores.get(metric)?)))
-            }));
+impl<'a> Tiler<'a> {
+    fn new(results: &'a Results) -> Self {
+        let first = results.entries[results.cells[0]].job;
+        Self {
+            results,
+            samplers_differ: results.pictures().any(|(entry, _)| entry.job.sampler != first.sampler),
+            steps_differ: results.pictures().any(|(entry, _)| entry.job.steps() != first.steps()),
         }
-        Status::Failed(_) => caption.push("failed".to_owned()),
-        Status::Missing => caption.push("not made yet".to_owned()),
     }
-    let file = entry.made().map(|made| made.file.clone());
-    Tile { path: file.as_ref().map(|file| results.folder.join(file)), file, caption }
-}
 
-fn reference_tile(results: &Results, entry: &Entry) -> Tile {
-    match entry.reference {
-        Some(reference) => {
-            let tile = tile(results, &results.entries[reference], Vec::new());
-            Tile { caption: if tile.path.is_some() { Vec::new() } else { tile.caption }, ..tile }
-        }
-        None => Tile { path: results.reference_file.clone(), file: None, caption: Vec::new() },
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn methods_go_across_while_that_makes_the_sheet_squarer() {
-        let across = |repeats: &[usize], methods: &[usize]| {
-            let axis = |role, &count: &usize| {
-                let values = vec![String::new(); count];
-                Dimension { name: String::new(), role, labels: values.clone(), values }
-            };
-            let repeats = repeats.iter().map(|count| axis(Role::Repeat, count));
-            axes_across(&Vec::from_iter(repeats.chain(methods.iter().map(|count| axis(Role::Method, count)))))
+    fn sheet(&self, number: usize, shown: &mut usize) -> Sheet {
+        let Results { arrangement: Arrangement { sheets, rows: down, columns: across, wrap }, entries, .. } =
+            self.results;
+        let place = |row, column| {
+            let mut place = vec![0; self.results.dimensions.len()];
+            for (axes, number) in [(sheets, number), (down, row), (across, column)] {
+                axes.iter().zip(place_of(number, &self.sides(axes))).for_each(|(&axis, index)| place[axis] = index);
+            }
+            place
         };
-        assert_eq!([across(&[], &[]), across(&[], &[6, 6]), across(&[4], &[3, 3])], [0, 1, 2]);
-        assert_eq!([across(&[40, 2], &[2]), across(&[16, 2, 2], &[]), across(&[500], &[9, 9])], [1, 2, 1]);
+        let entry = |row, column| self.results.entry_at(&place(row, column));
+        let (height, width) = (self.count(down), self.count(across));
+        let shares_one = |row| {
+            let reference = |column| entries[entry(row, column)].reference;
+            reference(0).is_some() && (1..width).all(|column| reference(column) == reference(0))
+        };
+        let has_reference = self.results.reference_file.is_some() || (0..height).all(shares_one);
+
+        // The columns of a wrapped row have no one label, so each picture carries its own.
+        let (heads, captions) = if wrap.is_some() { (&[][..], &across[..]) } else { (&across[..], &[][..]) };
+        let length = wrap.unwrap_or(width);
+        let mut columns = Vec::from_iter(has_reference.then(|| vec!["reference".to_owned()]));
+        columns.extend((0..length).map(|column| self.labels(heads, column)));
+        let pieces = (0..height).flat_map(|row| (0..width).step_by(length).map(move |start| (row, start)));
+        let mut rows = Vec::new();
+        for (row, start) in pieces.take(MOST_ROWS.min(MOST_TILES.div_ceil(length) + 1)) {
+            let mut tiles = Vec::from_iter(has_reference.then(|| self.reference_tile(&entries[entry(row, 0)])));
+            for column in start..width.min(start + length) {
+                tiles.push(self.tile(&place(row, column), self.labels(captions, column)));
+                *shown += 1;
+            }
+            rows.push(Row { head: self.labels(down, row), tiles });
+        }
+        Sheet { head: self.labels(sheets, number), columns, rows }
+    }
+
+    fn sides(&self, axes: &[usize]) -> Vec<usize> {
+        axes.iter().map(|&axis| self.results.dimensions[axis].values.len()).collect()
+    }
+
+    fn count(&self, axes: &[usize]) -> usize {
+        self.sides(axes).iter().product()
+    }
+
+    fn labels(&self, axes: &[usize], number: usize) -> Vec<String> {
+        let place = place_of(number, &self.sides(axes));
+        axes.iter().zip(place).map(|(&axis, index)| self.results.dimensions[axis].label(index)).collect()
+    }
+
+    fn tile(&self, place: &[usize], mut caption: Vec<String>) -> Tile {
+        let index = self.results.entry_at(place);
+        let entry = &self.results.entries[index];
+        // A preset, a PNG or the number of steps may bring a sampler and steps that no label names.
+        let named = self.results.written("sampler", place).and_then(|name| values::sampler(name).ok());
+        if named.map_or(self.samplers_differ, |named| named != entry.job.sampler) {
+            caption.push(entry.job.sampler.to_string());
+        }
+        if self.steps_differ && self.results.written("steps", place).is_none() {
+            caption.push(format!("steps {}", entry.job.steps()));
+        }
+        let shown = self.results.metrics.iter().filter(|&&metric| metric != Metric::Psnr);
+        caption.extend(
+            shown.filter_map(|&metric| Some(format!("{} {}", metric.title(), rounded(metric, entry.scores.get(metric)?)))),
+        );
+        self.of_entry(index, caption)
+    }
+
+    fn reference_tile(&self, entry: &Entry) -> Tile {
+        match entry.reference {
+            Some(reference) => self.of_entry(reference, Vec::new()),
+            None => Tile { entry: None, path: self.results.reference_file.clone(), caption: Vec::new() },
+        }
+    }
+
+    fn of_entry(&self, index: usize, mut caption: Vec<String>) -> Tile {
+        let entry = &self.results.entries[index];
+        match entry.status {
+            Status::Done(_) => {}
+            Status::Failed(_) => caption.push("failed".to_owned()),
+            Status::Missing => caption.push("not made yet".to_owned()),
+        }
+        Tile { entry: Some(index), path: entry.made().map(|made| self.results.folder.join(&made.file)), caption }
     }
 }

@@ -1,5 +1,6 @@
-//! What a sweep writes: two tables, a contact sheet and a page.
+//! What a sweep writes: two tables, contact sheets and a page.
 
+mod arrangement;
 mod html;
 mod layout;
 mod lettering;
@@ -13,20 +14,23 @@ mod thumbnails;
 use std::path::{Path, PathBuf};
 
 pub use animaflow_pipeline::settings::Role;
-use animaflow_pipeline::{Job, Value, files};
+use animaflow_pipeline::{Job, Observer, Value, files};
 use anyhow::Result;
 
+pub use self::arrangement::{Arrangement, Grid};
 use self::layout::Layout;
 pub use self::tables::{csv_line, score_cell, text_cell};
-use self::thumbnails::Thumbnails;
 use crate::run::{Made, Status};
 use crate::score::{Metric, Scores};
 
-pub const FILES: [&str; 4] = ["results.csv", "summary.csv", "sheet.png", "report.html"];
+pub const FILES: [&str; 4] = ["results.csv", "summary.csv", sheet::FIRST, "report.html"];
 
 /// An axis with more than one value.
+#[derive(Clone)]
 pub struct Dimension {
     pub name: String,
+    /// What stands before each of its labels.
+    pub title: String,
     pub role: Role,
     /// As the user wrote them, but a file goes by its name unless two have the same.
     pub values: Vec<String>,
@@ -46,7 +50,10 @@ pub struct Entry<'a> {
 
 pub struct Results<'a> {
     pub folder: &'a Path,
+    /// The file that lists the sheets which were written last.
+    pub sheet_list: PathBuf,
     pub dimensions: Vec<Dimension>,
+    pub arrangement: Arrangement,
     /// The entry in each cell of the grid, the last dimension changing fastest. Cells with one job share an entry.
     pub cells: &'a [usize],
     pub entries: Vec<Entry<'a>>,
@@ -58,16 +65,39 @@ pub struct Results<'a> {
 }
 
 impl Results<'_> {
-    /// Writes [`FILES`].
-    pub fn write(&self) -> Result<()> {
-        let [results, summary, sheet, report] = FILES.map(|name| self.folder.join(name));
+    /// Writes [`FILES`] and any further sheets, and gives the number of sheets.
+    pub fn write(&self, observer: &dyn Observer) -> Result<usize> {
+        let [results, summary, _, report] = FILES.map(|name| self.folder.join(name));
         files::replace(&results, tables::results(self)?.as_bytes())?;
         let panels = summary::panels(self);
         files::replace(&summary, tables::summary(self, &panels)?.as_bytes())?;
         let layout = Layout::new(self);
-        let thumbnails = Thumbnails::read(&layout)?;
-        files::replace(&sheet, &sheet::draw(self, &layout, &thumbnails)?)?;
-        files::replace(&report, html::page(self, &panels, &layout, &thumbnails)?.as_bytes())
+        sheet::write_all(self, &layout, observer)?;
+        files::replace(&report, html::page(self, &panels, &layout)?.as_bytes())?;
+        Ok(layout.sheets.len())
+    }
+
+    fn entry_at(&self, place: &[usize]) -> usize {
+        self.cells[self.dimensions.iter().zip(place).fold(0, |cell, (axis, index)| cell * axis.values.len() + index)]
+    }
+
+    /// The value at this place of the axis of this name.
+    fn written(&self, name: &str, place: &[usize]) -> Option<&str> {
+        let (axis, &index) = self.dimensions.iter().zip(place).find(|(axis, _)| axis.name == name)?;
+        Some(&axis.values[index])
+    }
+
+    /// Whether the picture is the same all along the axis, as with a strength of no LoRA or a window of Euler's.
+    fn ignores(&self, axis: usize, place: &[usize]) -> bool {
+        let (entry, mut other) = (self.entry_at(place), place.to_vec());
+        (0..self.dimensions[axis].values.len()).all(|index| {
+            other[axis] = index;
+            self.entry_at(&other) == entry
+        })
+    }
+
+    fn has_references(&self) -> bool {
+        self.reference_file.is_some() || self.entries.iter().any(|entry| entry.reference.is_some())
     }
 
     /// The entries that are cells of the grid, with their places.
@@ -108,8 +138,7 @@ impl Results<'_> {
 
 impl Dimension {
     fn label(&self, index: usize) -> String {
-        let label = &self.labels[index];
-        if self.name == "sampler" { label.clone() } else { format!("{} {label}", self.name) }
+        format!("{} {}", self.title, self.labels[index]).trim_start().to_owned()
     }
 }
 

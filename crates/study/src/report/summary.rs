@@ -2,12 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use animaflow_pipeline::settings::Spec;
+
 use super::statistics::{self, Comparison, mean};
 use super::{Dimension, Entry, Results, Role};
 use crate::score::Metric;
-
-/// Axes whose values the sampler's full name holds.
-const IN_SAMPLER_NAME: [&str; 4] = ["sampler", "window", "degree", "gamma"];
 
 /// The methods that share their references.
 pub struct Panel {
@@ -58,7 +57,8 @@ pub fn panels(results: &Results) -> Vec<Panel> {
     let is_panel = |dimension: &Dimension| has_methods && dimension.role == Role::Question;
     let is_series = |dimension: &Dimension| {
         let name = dimension.name.as_str();
-        dimension.role != Role::Repeat && !is_panel(dimension) && name != "steps" && !IN_SAMPLER_NAME.contains(&name)
+        let is_in_sampler_name = name == "sampler" || Spec::find(name).is_some_and(Spec::is_sampler_parameter);
+        dimension.role != Role::Repeat && !is_panel(dimension) && name != "steps" && !is_in_sampler_name
     };
 
     let mut panels: BTreeMap<Vec<usize>, (String, Vec<Method>)> = BTreeMap::new();
@@ -77,9 +77,8 @@ pub fn panels(results: &Results) -> Vec<Panel> {
             methods.len() - 1
         });
         if entry.seconds().is_some() {
-            // Each PNG of a `from` axis brings its own steps, which must not be averaged.
-            let own_steps = if dimensions.iter().any(|axis| axis.name == "from") { entry.job.steps() } else { 0 };
-            let steps = along(&|dimension| dimension.name == "steps").0.first().copied().unwrap_or(own_steps);
+            // A PNG or a line of a prompt file may bring its own steps, which must not be averaged.
+            let steps = along(&|dimension| dimension.name == "steps").0.first().copied().unwrap_or(entry.job.steps());
             let case = along(&|dimension| dimension.role == Role::Repeat).0;
             methods[position].by_steps.entry(steps).or_default().insert(case, entry);
         }

@@ -44,7 +44,7 @@ pub fn results(results: &Results) -> Result<String> {
     for (entry, place) in results.pictures() {
         let Some(made) = entry.made() else { continue };
         let settings = entry.job.columns();
-        let setting = |&name: &&str| match (name, written(results, name, place)) {
+        let setting = |&name: &&str| match (name, results.written(name, place)) {
             // Files in two folders may have one name.
             ("model", Some(name)) => text_cell(name),
             (_, Some(paths)) if paths.contains(is_separator) && Spec::named(name).is_ok_and(Spec::is_path) => {
@@ -58,19 +58,12 @@ pub fn results(results: &Results) -> Result<String> {
         row.extend([made.file.clone(), text_cell(&reference(results, entry).unwrap_or_default())]);
         row.extend(words.iter().map(setting));
         for (index, axis) in &others {
-            // A sampler that has no window, degree or gamma ignored the axis.
-            let applies = !["window", "degree", "gamma"].contains(&axis.name.as_str())
-                || entry.job.sampler.with_degree(1).is_ok();
+            let applies = !results.ignores(*index, place);
             row.push(if applies { text_cell(&axis.values[place[*index]]) } else { String::new() });
         }
         table += &csv_line(row)?;
     }
     Ok(table)
-}
-
-fn written<'a>(results: &'a Results, name: &str, place: &[usize]) -> Option<&'a str> {
-    let (axis, &index) = results.dimensions.iter().zip(place).find(|(axis, _)| axis.name == name)?;
-    Some(&axis.values[index])
 }
 
 fn reference(results: &Results, entry: &Entry) -> Option<String> {

@@ -1,13 +1,14 @@
-//! The pictures of a layout, reduced by one factor so that together they take bounded memory.
+//! The pictures of a sheet, reduced by one factor so that together they take bounded memory.
 
 use std::collections::{HashMap, HashSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result};
-use image::{DynamicImage, ImageReader, RgbImage};
+use animaflow_pipeline::codec;
+use anyhow::Result;
+use image::{DynamicImage, RgbImage};
 use rayon::prelude::*;
 
-use super::layout::{Layout, Tile};
+use super::layout::{Sheet, Tile};
 use crate::score::Sample;
 
 const LONGEST_SIDE: f64 = 512.0;
@@ -23,14 +24,14 @@ pub struct Thumbnails {
 }
 
 impl Thumbnails {
-    pub fn read(layout: &Layout) -> Result<Self> {
-        let tiles = layout.rows.iter().flat_map(|row| &row.tiles);
+    pub fn read(sheet: &Sheet) -> Result<Self> {
+        let tiles = sheet.rows.iter().flat_map(|row| &row.tiles);
         let paths: HashSet<_> = tiles.filter_map(|tile| tile.path.as_ref()).collect();
-        let sizes = paths.iter().map(|path| size(path).with_context(|| format!("cannot read {}", path.display())));
+        let sizes = paths.iter().map(|path| codec::size(path));
         let largest = sizes.collect::<Result<Vec<_>>>()?.into_iter().reduce(|a, b| (a.0.max(b.0), a.1.max(b.1)));
         let largest = largest.unwrap_or(EMPTY);
         let (width, height) = (f64::from(largest.0), f64::from(largest.1));
-        let (rows, columns) = (layout.rows.len() as f64, layout.columns.len() as f64);
+        let (rows, columns) = (sheet.rows.len() as f64, sheet.columns.len() as f64);
         let by_area = (MOST_PIXELS / (rows * columns * width * height)).sqrt();
         let factor = by_area.min(LONGEST_SIDE / width.max(height)).min(TALLEST_SHEET / (rows * height)).min(1.0);
         let reduced = |(width, height)| [width, height].map(|side: u32| (f64::from(side) * factor).ceil() as u32);
@@ -51,8 +52,4 @@ impl Thumbnails {
     pub fn get(&self, tile: &Tile) -> Option<&RgbImage> {
         self.pictures.get(tile.path.as_ref()?)
     }
-}
-
-fn size(path: &Path) -> Result<(u32, u32)> {
-    Ok(ImageReader::open(path)?.with_guessed_format()?.into_dimensions()?)
 }

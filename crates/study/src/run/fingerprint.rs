@@ -1,6 +1,6 @@
-//! Knowing a file again without reading all of it.
+//! Knowing a file again, and whether it is still whole.
 
-use std::fs::File;
+use std::fs;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 
@@ -8,27 +8,77 @@ use serde::{Deserialize, Serialize};
 
 use super::digest;
 
-const END_BYTES: u64 = 4096;
+const END_BYTES: usize = 4096;
+const PNG_SIGNATURE: &[u8] = b"\x89PNG\r\n\x1a\n";
 
-/// A file's length and a digest of its two ends. A PNG ends in a checksum of all its pixels, so this tells pictures
-/// apart. Unlike a modification time, it survives copying the folder.
+/// `LENGTH-ENDS-CRC`: a file's length, a digest of its two ends and a checksum of it all, which the first release left
+/// out. Unlike a modification time, it survives copying the folder.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Fingerprint(String);
 
 impl Fingerprint {
-    pub fn of(path: &Path) -> io::Result<Self> {
-        let mut file = File::open(path)?;
+    pub fn of(bytes: &[u8]) -> Self {
+        Self(format!("{}-{:08x}", outline(bytes), crc32fast::hash(bytes)))
+    }
+
+    /// The part that needs only a file's two ends.
+    pub fn outline_of(path: &Path) -> io::Result<String> {
+        let mut file = fs::File::open(path)?;
         let length = file.metadata()?.len();
-        let mut ends = Vec::new();
-        for start in [0, length.saturating_sub(END_BYTES)] {
-            file.seek(SeekFrom::Start(start))?;
-            (&file).take(END_BYTES).read_to_end(&mut ends)?;
-        }
-        Ok(Self(format!("{length}-{:032x}", digest([ends]))))
+        let end = length.min(END_BYTES as u64) as usize;
+        let mut ends = vec![0; 2 * end];
+        file.read_exact(&mut ends[..end])?;
+        file.seek(SeekFrom::End(-(end as i64)))?;
+        file.read_exact(&mut ends[end..])?;
+        Ok(format!("{length}-{:032x}", digest([ends])))
+    }
+
+    /// Whether the file is there and has the length. Nothing is read.
+    pub fn fits(&self, path: &Path) -> bool {
+        path.metadata().is_ok_and(|file| file.is_file() && self.0.starts_with(&format!("{}-", file.len())))
+    }
+
+    /// The file's bytes, if it has this fingerprint.
+    pub fn contents(&self, path: &Path) -> Option<Vec<u8>> {
+        self.read(path).filter(|bytes| Self::of(bytes) == *self || (outline(bytes) == self.0 && !is_broken_png(bytes)))
     }
 
     pub fn matches(&self, path: &Path) -> bool {
-        path.is_file() && Self::of(path).is_ok_and(|found| found == *self)
+        self.contents(path).is_some()
     }
+
+    /// Whether the file is this one, whole or damaged, and not another that somebody has put in its place.
+    pub fn is_recognised(&self, path: &Path) -> bool {
+        self.read(path).is_some_and(|bytes| self.0.starts_with(&outline(&bytes)) || is_broken_png(&bytes))
+    }
+
+    fn read(&self, path: &Path) -> Option<Vec<u8>> {
+        self.fits(path).then(|| fs::read(path).ok())?
+    }
+}
+
+fn outline(bytes: &[u8]) -> String {
+    let end = bytes.len().min(END_BYTES);
+    format!("{}-{:032x}", bytes.len(), digest([[&bytes[..end], &bytes[bytes.len() - end..]].concat()]))
+}
+
+fn is_broken_png(bytes: &[u8]) -> bool {
+    bytes.starts_with(PNG_SIGNATURE) && sound_chunks(bytes).last() != Some(b"IEND")
+}
+
+pub fn png_has_text(bytes: &[u8]) -> bool {
+    sound_chunks(bytes).any(|kind| kind.ends_with(b"Xt"))
+}
+
+/// The types of a PNG's chunks, up to the first whose own checksum is wrong.
+fn sound_chunks(bytes: &[u8]) -> impl Iterator<Item = &[u8; 4]> {
+    let mut rest = bytes.strip_prefix(PNG_SIGNATURE).unwrap_or_default();
+    std::iter::from_fn(move || {
+        let (length, after) = rest.split_first_chunk()?;
+        let (chunk, after) = after.split_at_checked((u32::from_be_bytes(*length) as usize).checked_add(4)?)?;
+        let checksum;
+        (checksum, rest) = after.split_first_chunk()?;
+        chunk.first_chunk().filter(|_| crc32fast::hash(chunk) == u32::from_be_bytes(*checksum))
+    })
 }

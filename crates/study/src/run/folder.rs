@@ -5,24 +5,43 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use animaflow_pipeline::{Blame, Timings, bad_input, draw_seed, files, naming};
-use anyhow::{Context, Result};
+use animaflow_pipeline::{Blame, Companion, SaveOptions, Timings, bad_input, draw_seed, files};
+use animaflow_pipeline::codec::{Encoding, Format};
+use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Task;
-use super::fingerprint::Fingerprint;
+use super::fingerprint::{Fingerprint, png_has_text};
 
 pub(super) const STATE: &str = ".animaflow";
-/// Raised when ids, derived seeds or records change their meaning.
-const FORMAT: u32 = 1;
+/// Raised when ids, names, derived seeds, defaults or records change their meaning.
+const FORMAT: u32 = 2;
 /// A partial file among the pictures may belong to a `generate`, which holds no lock. None takes this long to write.
 const ABANDONED_AFTER: Duration = Duration::from_secs(600);
 
-#[derive(Serialize, Deserialize)]
-struct Header {
+/// What a folder's jobs are planned with, from its first run on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Terms {
     format: u32,
-    seed: u64,
+    /// Jobs that have no seed take theirs from this one.
+    pub seed: u64,
+}
+
+impl Terms {
+    pub fn new(seed: u64) -> Self {
+        Self { format: FORMAT, seed }
+    }
+
+    /// Those of the folder, or new ones if it holds no run.
+    pub fn of(root: &Path) -> Result<Self> {
+        Ok(RunFolder::existing(root)?.map_or_else(|| Self::new(draw_seed()), |folder| folder.terms))
+    }
+
+    /// The first release had one default sampler for any steps, and no LoRAs in the names of a sweep's pictures.
+    pub fn is_first_format(self) -> bool {
+        self.format == 1
+    }
 }
 
 /// A picture that is in the folder, and what it cost.
@@ -36,6 +55,32 @@ pub struct Made {
     pub timings: Timings,
     pub(super) png: Fingerprint,
     pub(super) latent: Option<Fingerprint>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) steps: Option<Fingerprint>,
+    /// The first release did not record it.
+    pub(super) form: Option<Form>,
+}
+
+impl Made {
+    pub(super) fn fingerprint(&self, kind: Companion) -> Option<&Fingerprint> {
+        if kind == Companion::Latent { self.latent.as_ref() } else { self.steps.as_ref() }
+    }
+}
+
+/// The options that change a picture's file but not its job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Form {
+    metadata: bool,
+    /// Of a JPEG or a WebP.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    quality: Option<u8>,
+}
+
+impl Form {
+    pub fn of(options: SaveOptions, task: &Task) -> Self {
+        let Encoding { format, quality } = options.encoding.for_name(task.name.as_str().as_ref());
+        Self { metadata: !options.no_metadata, quality: (format != Format::Png).then_some(quality.0) }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -54,19 +99,14 @@ pub enum Status {
 
 pub struct RunFolder {
     root: PathBuf,
-    seed: u64,
+    terms: Terms,
     /// Every process that may write here shares a lock on this file.
     _presence: Option<File>,
 }
 
 impl RunFolder {
-    /// Makes the folder and draws its seed, unless an earlier run or another shard has.
-    pub fn open(root: &Path) -> Result<Self> {
-        Self::open_proposing(root, draw_seed())
-    }
-
-    /// As [`open`](Self::open), with the seed that a new folder is to get.
-    pub fn open_proposing(root: &Path, seed: u64) -> Result<Self> {
+    /// Makes the folder and gives it these terms, unless an earlier run or another shard has.
+    pub fn open(root: &Path, terms: Terms) -> Result<Self> {
         let state = root.join(STATE);
         // A folder of a later release is refused before anything in it is touched.
         Self::existing(root)?;
@@ -82,7 +122,7 @@ impl RunFolder {
         let _ = lock.lock_shared();
         let header = header_path(root);
         if !header.exists() {
-            files::create(&header, &serde_json::to_vec(&Header { format: FORMAT, seed })?)?;
+            files::create(&header, &serde_json::to_vec(&terms)?)?;
         }
         let folder = Self::existing(root)?.with_context(|| format!("{} has vanished", header.display()))?;
         Ok(Self { _presence: Some(lock), ..folder })
@@ -98,8 +138,8 @@ impl RunFolder {
         };
         let header = serde_json::from_slice::<serde_json::Value>(&bytes).unwrap_or_default();
         match (header["format"].as_u64(), header["seed"].as_u64()) {
-            (Some(format), Some(seed)) if format == u64::from(FORMAT) => {
-                Ok(Some(Self { root: root.to_owned(), seed, _presence: None }))
+            (Some(format), Some(seed)) if (1..=u64::from(FORMAT)).contains(&format) => {
+                Ok(Some(Self { root: root.to_owned(), terms: Terms { format: format as u32, seed }, _presence: None }))
             }
             (Some(format), _) if format > u64::from(FORMAT) => bad_input!(
                 "{} has format {format} and this release reads {FORMAT}; update animaflow or choose another folder",
@@ -113,9 +153,18 @@ impl RunFolder {
         &self.root
     }
 
-    /// The seed that was drawn for this folder. Jobs that have none take theirs from it.
-    pub fn seed(&self) -> u64 {
-        self.seed
+    pub fn terms(&self) -> Terms {
+        self.terms
+    }
+
+    /// Writing on would start a second folder in the old place, without the seed.
+    pub(crate) fn ensure_in_place(&self) -> Result<()> {
+        let (now, root) = (Self::existing(&self.root), self.root.display());
+        ensure!(
+            now.is_ok_and(|now| now.is_some_and(|now| now.terms == self.terms)),
+            "{root} has been moved or deleted, so the run stops; if it was moved, give -o its new place to go on"
+        );
+        Ok(())
     }
 
     /// A path in the folder's hidden part.
@@ -127,34 +176,62 @@ impl RunFolder {
         self.root.join(&made.file)
     }
 
-    /// The task's latent, if it was saved and is still there.
-    pub fn latent(&self, made: &Made) -> Option<PathBuf> {
-        let path = naming::latent_path(&self.path(made));
-        made.latent.as_ref()?.matches(&path).then_some(path)
+    /// A file beside the picture, if it was saved and is still whole.
+    pub fn companion(&self, made: &Made, kind: Companion) -> Option<PathBuf> {
+        let path = kind.beside(&self.path(made));
+        made.fingerprint(kind)?.matches(&path).then_some(path)
     }
 
-    /// The task's picture, if any process has made it and the file is still the one that was written.
+    /// The task's picture, if any process has made it and the file is still the one that was written. It is read whole.
     pub fn made(&self, task: &Task) -> Option<Made> {
-        read::<Made>(&self.record_path("done", task)).filter(|made| made.png.matches(&self.path(made)))
+        self.records(task).find_map(|made| {
+            let bytes = made.png.contents(&self.path(&made))?;
+            Some(Made { form: made.form.or_else(|| Some(Form { metadata: png_has_text(&bytes), quality: None })), ..made })
+        })
+    }
+
+    /// As [`made`](Self::made), but it trusts a file that has the right length.
+    pub fn recorded(&self, task: &Task) -> Option<Made> {
+        self.records(task).find(|made| made.png.fits(&self.path(made)))
+    }
+
+    /// Whether the task's picture was written and is gone.
+    pub fn is_deleted(&self, task: &Task) -> bool {
+        let is_gone = |made: Made| self.path(&made).symlink_metadata().is_err();
+        // The first release recorded a picture before it tried to write it.
+        read(&self.record_path("done", task)).is_some_and(is_gone) && !self.record_path("failed", task).exists()
     }
 
     pub fn status(&self, task: &Task) -> Status {
-        self.made(task).map(Status::Done).or_else(|| self.failure(task).map(Status::Failed)).unwrap_or(Status::Missing)
+        let failure =
+            || read::<Failure>(&self.record_path("failed", task)).map(|failure| Status::Failed(failure.error));
+        self.made(task).map(Status::Done).or_else(failure).unwrap_or(Status::Missing)
     }
 
-    pub(super) fn failure(&self, task: &Task) -> Option<String> {
-        read::<Failure>(&self.record_path("failed", task)).map(|failure| failure.error)
+    /// This comes before the files. It counts once they are there, so a kill just after them loses nothing.
+    pub(super) fn record_writing(&self, task: &Task, made: &Made) -> Result<()> {
+        files::replace(&self.record_path("writing", task), &serde_json::to_vec(made)?)
     }
 
-    pub(super) fn record_made(&self, task: &Task, made: &Made) -> Result<()> {
-        files::replace(&self.record_path("done", task), &serde_json::to_vec(made)?)?;
-        let _ = fs::remove_file(self.record_path("failed", task));
-        Ok(())
+    /// This comes after the files, so that a picture that is missing from now on was deleted.
+    pub(super) fn record_done(&self, task: &Task) -> Result<()> {
+        let done = self.record_path("done", task);
+        files::remove(&self.record_path("failed", task))?;
+        match fs::create_dir_all(self.state("done")).and_then(|()| fs::rename(self.record_path("writing", task), &done)) {
+            // Another process has finished the same task.
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            result => result.with_context(|| format!("cannot write {}", done.display())),
+        }
     }
 
     pub(super) fn record_failure(&self, task: &Task, error: &anyhow::Error) -> Result<()> {
         let failure = Failure { name: task.name.to_string(), error: format!("{error:#}") };
         files::replace(&self.record_path("failed", task), &serde_json::to_vec(&failure)?)
+    }
+
+    /// In the order in which a record moves, so that it is not missed on its way.
+    fn records(&self, task: &Task) -> impl Iterator<Item = Made> {
+        ["writing", "done"].into_iter().filter_map(|kind| read(&self.record_path(kind, task)))
     }
 
     fn record_path(&self, kind: &str, task: &Task) -> PathBuf {

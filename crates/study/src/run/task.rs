@@ -3,11 +3,12 @@
 use std::fmt;
 use std::path::Path;
 
+use animaflow_pipeline::codec::Format;
 use animaflow_pipeline::{Job, bad_input, naming};
 use anyhow::Result;
 
 use super::folder::STATE;
-use super::{JobId, digest};
+use super::{JobId, Origin, digest};
 
 /// This leaves room for a seed and a number within the 255 bytes that file systems allow.
 const MOST_PART_BYTES: usize = 180;
@@ -19,13 +20,14 @@ pub struct Task {
     pub id: JobId,
     /// The name that the picture gets if it is free.
     pub name: Name,
+    pub origin: Origin,
 }
 
 impl Task {
     /// A task named after the job's prompt, seed and id.
-    pub fn new(job: Job, id: JobId) -> Self {
-        let name = Name(format!("{}-{}-{}.png", naming::slug(&job.prompt), job.seed, id.short()));
-        Self { job, id, name }
+    pub fn new(job: Job, id: JobId, origin: Origin, format: Format) -> Self {
+        let name = Name(format!("{}-{}-{}.{format}", naming::slug(&job.prompt), job.seed, id.short()));
+        Self { job, id, name, origin }
     }
 
     /// What the folder files this task's record under. Tasks with one key are one piece of work.
@@ -34,13 +36,13 @@ impl Task {
     }
 }
 
-/// The path of a PNG that stays inside a run's folder, with `/` between its parts.
+/// The path of a picture that stays inside a run's folder, with `/` between its parts.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Name(String);
 
 impl Name {
-    /// Adds `.png` if it is missing. `\` separates folders too, as it does for whoever wrote the name on Windows.
-    pub fn new(text: &str) -> Result<Self> {
+    /// Adds the format's ending if it has none. `\` separates folders too, as it does for whoever wrote the name on Windows.
+    pub fn new(text: &str, format: Format) -> Result<Self> {
         let text = text.trim();
         let parts: Vec<_> = text.split(['/', '\\']).filter(|part| !matches!(*part, "" | ".")).collect();
         if parts.len() > MOST_PARTS || parts.iter().any(|part| part.len() > MOST_PART_BYTES) {
@@ -53,15 +55,18 @@ impl Name {
         if text.contains(char::is_control) {
             bad_input!("{text:?} holds a line break or another control character; remove it");
         }
+        if let Some(flaw) = parts.iter().find_map(|part| naming::flaw(part)) {
+            bad_input!("{text:?} {flaw}; choose another name");
+        }
         if parts.is_empty() || parts.iter().any(|part| part.to_lowercase().starts_with(STATE)) {
             bad_input!("{text:?} cannot be a picture's name; choose another");
         }
-        Ok(Self(naming::as_png(Path::new(&parts.join("/")))?.to_string_lossy().into_owned()))
+        Ok(Self(naming::with_format(Path::new(&parts.join("/")), format)?.to_string_lossy().into_owned()))
     }
 
     /// `night.png` and `2` give `night-2.png`.
     pub fn with_suffix(&self, suffix: impl fmt::Display) -> Self {
-        let (stem, ending) = self.0.split_at(self.0.len() - ".png".len());
+        let (stem, ending) = self.0.split_at(self.0.rfind('.').unwrap_or(self.0.len()));
         Self(format!("{stem}-{suffix}{ending}"))
     }
 
@@ -91,16 +96,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_name_is_a_png_inside_the_folder() {
+    fn a_name_is_a_picture_inside_the_folder() {
         let cases = [
             ("hero", "hero.png"),
             (" Hero.PNG ", "Hero.PNG"),
             ("v1.5", "v1.5.png"),
             ("./a//b\\c", "a/b/c.png"),
-            ("=1+1 <b> 🌸", "=1+1 <b> 🌸.png"),
+            ("=1+1 $(b) 🌸.JPG", "=1+1 $(b) 🌸.JPG"),
         ];
         for (text, name) in cases {
-            assert_eq!(Name::new(text).unwrap().as_str(), name);
+            assert_eq!(Name::new(text, Format::Png).unwrap().as_str(), name);
         }
     }
 
@@ -108,8 +113,8 @@ mod tests {
     fn other_names_are_refused() {
         let long = "x".repeat(181);
         let outside = ["../a", "a/../../b", "..\\a", "/tmp/a", "\\\\server\\a", "C:\\a"];
-        for text in outside.into_iter().chain(["", ".", "a\nb", "a.jpg", ".animaflow/run", &long]) {
-            assert!(Name::new(text).is_err(), "{text}");
+        for text in outside.into_iter().chain(["", ".", "a\nb", "a.gif", ".animaflow/run", &long]) {
+            assert!(Name::new(text, Format::Png).is_err(), "{text}");
         }
     }
 }

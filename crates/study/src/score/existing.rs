@@ -5,7 +5,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use animaflow_pipeline::{Blame, DeviceChoice, Engine, Metadata, Observer, Planner, Settings, bad_input, naming};
+use animaflow_pipeline::codec::Format;
+use animaflow_pipeline::{Blame, Companion, Config, DeviceChoice, Engine, Metadata, Observer, Planner, Settings, bad_input};
 use anyhow::{Context, Result};
 
 use super::{Networks, Sample, Scorer, Scores};
@@ -19,6 +20,7 @@ pub struct Request {
     /// What overrules each PNG's own settings: where its model is, or a prompt for the CLIP score.
     pub settings: Settings,
     pub device: DeviceChoice,
+    pub config: Arc<Config>,
 }
 
 struct Planned {
@@ -33,7 +35,8 @@ impl Request {
         if self.reference == Reference::None && (self.networks.clip.is_none() || self.networks.lpips.is_some()) {
             bad_input!("without a reference there is only the CLIP score; give a reference, or --clip alone");
         }
-        let mut planner = Planner::new(observer.clone());
+        let mut planner = Planner::with_config(self.config.clone(), observer.clone());
+        planner.device = self.device;
         let (mut ranked, mut ranks) = (Vec::new(), HashMap::new());
         for path in self.files()? {
             let picture = self.plan(path, &mut planner)?;
@@ -51,7 +54,7 @@ impl Request {
                         Some(engine) => engine,
                         None => engine.insert(Engine::new(self.device, observer.clone())?),
                     };
-                    Some(engine.render(&planner.job(settings)?)?.into())
+                    Some(engine.render(&planner.exact_job(settings)?)?.into())
                 }
                 (_, None) => None,
             };
@@ -75,9 +78,9 @@ impl Request {
             let listed = fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
             let mut inside: Vec<PathBuf> =
                 listed.with_context(|| format!("cannot read {}", path.display())).blame_input()?;
-            inside.retain(|file| file.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("png")));
+            inside.retain(|file| Format::of_name(file).is_some());
             if inside.is_empty() {
-                bad_input!("{} holds no PNG; name the folder that does", path.display());
+                bad_input!("{} holds no picture; name the folder that does", path.display());
             }
             inside.sort();
             files.extend(inside);
@@ -99,11 +102,11 @@ impl Request {
             Metadata::read(&path).context("a reference cannot be made, so name one with --reference PNG")?;
             let mut settings = self.settings.clone();
             settings.set("from", &Path::new(".").join(&path).to_string_lossy())?;
-            let settings = planner.replayed(&settings)?;
+            let settings = planner.complete(&settings)?;
             if settings.seed().is_none() {
                 bad_input!("{} does not give its seed; give --seed, or --reference PNG", path.display());
             }
-            reference = self.reference.settings(&planner.job(&settings)?, &settings, &Settings::default())?;
+            reference = self.reference.settings(&planner.exact_job(&settings)?, &settings, &Settings::default())?;
         }
         Ok(Planned { path, prompt, reference })
     }
@@ -111,5 +114,5 @@ impl Request {
 
 /// A picture, with the latent that `--save-latent` left beside it, if any.
 fn with_latent(path: &Path) -> Result<Sample> {
-    Sample::read(path, Some(naming::latent_path(path)).filter(|latent| latent.is_file()).as_deref())
+    Sample::read(path, Some(Companion::Latent.beside(path)).filter(|latent| latent.is_file()).as_deref())
 }

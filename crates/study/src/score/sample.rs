@@ -2,13 +2,10 @@
 
 use std::path::Path;
 
-use animaflow_pipeline::{Blame, Picture};
+use animaflow_pipeline::{Blame, Picture, codec};
 use anyhow::{Context, Result};
 use candle_core::{DType, Device, Tensor};
-use image::{ImageReader, Limits, RgbImage};
-
-/// Four times the side of the largest picture that can be made.
-const LONGEST_SIDE: u32 = 16_384;
+use image::RgbImage;
 
 pub struct Sample {
     pub pixels: RgbImage,
@@ -18,9 +15,9 @@ pub struct Sample {
 impl Sample {
     /// Transparency is dropped, and grey or 16-bit values become 8-bit colour.
     pub fn read(picture: &Path, latent: Option<&Path>) -> Result<Self> {
-        let unreadable = |path: &Path, kind| format!("cannot read {} as a {kind}", path.display());
-        let pixels = read_pixels(picture).blame_input().with_context(|| unreadable(picture, "picture"))?;
-        let latent = latent.map(|path| read_latent(path).blame_input().with_context(|| unreadable(path, "latent")));
+        let pixels = codec::read(picture)?.pixels.into_rgb8();
+        let unreadable = |path: &Path| format!("cannot read {} as a latent", path.display());
+        let latent = latent.map(|path| read_latent(path).blame_input().with_context(|| unreadable(path)));
         Ok(Self { pixels, latent: latent.transpose()? })
     }
 
@@ -38,14 +35,6 @@ impl From<Picture> for Sample {
     fn from(picture: Picture) -> Self {
         Self { pixels: picture.pixels, latent: Some(picture.latent) }
     }
-}
-
-fn read_pixels(path: &Path) -> Result<RgbImage> {
-    let mut limits = Limits::default();
-    (limits.max_image_width, limits.max_image_height) = (Some(LONGEST_SIDE), Some(LONGEST_SIDE));
-    let mut reader = ImageReader::open(path)?.with_guessed_format()?;
-    reader.limits(limits);
-    Ok(reader.decode()?.into_rgb8())
 }
 
 fn read_latent(path: &Path) -> Result<Tensor> {

@@ -116,7 +116,7 @@ fn wrong_files_and_sizes_are_the_inputs_fault() {
         (Scorer::new(&lpips(folder.path().join("model.safetensors")), &Silent).err(), "no tensor net.slice1.0.weight"),
         (Scorer::new(&lpips(data("wide.png")), &Silent).err(), "export_lpips.py"),
         (lpips(PathBuf::new()).check_size(30, 64).err(), "too small for LPIPS"),
-        (Sample::read(&data("scores.json"), None).err(), "scores.json as a picture"),
+        (Sample::read(&data("scores.json"), None).err(), "scores.json: it is not a PNG"),
         (scorer.score(&picture("small"), Some(&scorer.target(picture("wide")).unwrap()), None).err(), "31x40"),
     ];
     for (error, words) in errors {

@@ -1,33 +1,57 @@
 //! One setting and the values that it takes. What can be listed is read from the table of options.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
+use animaflow_pipeline::settings::table::LORA;
 use animaflow_pipeline::settings::{Group, Kind, OPTIONS, Spec};
 use animaflow_pipeline::{Blame, Settings, bad_input};
 use anyhow::{Context, Result};
 
-use super::{MOST_PICTURES, range};
+use super::values::{check_count, items};
 use crate::report::{Dimension, Role};
 
 /// A shared beginning of this many bytes is left out of labels.
 const LONG_PREFIX: usize = 24;
 const LONGEST_LABEL: usize = 160;
 
-#[derive(Clone, Copy, Debug)]
-pub enum Target<'a> {
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Target {
     Setting(&'static Spec),
-    /// A phrase of the prompt or the negative.
-    Phrase(&'a str),
+    /// A phrase of the prompt or the negative, which is the first value.
+    Phrase,
+    /// The lines of a prompt file. Each text is `SETTING=VALUE`.
+    Lines,
+    /// The strength of the last LoRA on the axis of LoRAs.
+    Strength,
 }
 
 /// A setting that does not vary is an axis of one value.
 #[derive(Clone, Debug)]
 pub struct Axis {
-    /// Absent for a phrase, which is the first value.
-    spec: Option<&'static Spec>,
-    /// Each has one text, or several for a repeatable setting.
+    pub target: Target,
+    /// Each has one text, or several for a repeatable setting or a line.
     pub values: Vec<Vec<String>>,
+}
+
+/// Slower axes change less often, in the work and on the sheet.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank {
+    /// Methods come last, so that those which share a reference stand together.
+    is_method: bool,
+    cost: Cost,
+    is_steps: bool,
+    listed: usize,
+}
+
+/// What a change takes, the most first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Cost {
+    Loading,
+    Merging,
+    NewPrompt,
+    NewPhrase,
+    Nothing,
 }
 
 impl Axis {
@@ -40,7 +64,7 @@ impl Axis {
             let is_empty = spec.repeatable && stack.iter().all(|text| text.trim().is_empty());
             for text in if is_empty { &none[..] } else { stack } {
                 let items = items(spec, text).context(spec.name).blame_input()?;
-                check_count(spec.name, crossed.len().saturating_mul(items.len()))?;
+                check_count(spec.name, crossed.len().saturating_mul(items.len())).blame_input()?;
                 items.iter().try_for_each(|item| Settings::default().set(spec.name, item))?;
                 let longer = |stack: &Vec<String>| {
                     Vec::from_iter(items.iter().map(|item| [stack, &[item.clone()][..]].concat()))
@@ -48,12 +72,12 @@ impl Axis {
                 crossed = crossed.iter().flat_map(longer).collect();
             }
             values.extend(crossed);
-            check_count(spec.name, values.len())?;
+            check_count(spec.name, values.len()).blame_input()?;
         }
         if values.is_empty() {
             bad_input!("{}: the list is empty; give a value, or leave the setting out", spec.name);
         }
-        Ok(Self { spec: Some(spec), values })
+        Ok(Self { target: Target::Setting(spec), values })
     }
 
     /// The phrase as it stands, and then each text in its place.
@@ -62,33 +86,86 @@ impl Axis {
             bad_input!("replace needs a phrase and what to put in its place, as in --replace red --with blue");
         }
         let texts = [phrase].into_iter().chain(others.iter().map(String::as_str).filter(|other| *other != phrase));
-        Ok(Self { spec: None, values: texts.map(|text| vec![text.to_owned()]).collect() })
+        Ok(Self { target: Target::Phrase, values: texts.map(|text| vec![text.to_owned()]).collect() })
     }
 
-    pub fn target(&self) -> Target<'_> {
-        self.spec.map_or_else(|| Target::Phrase(&self.values[0][0]), Target::Setting)
+    pub fn lines(lines: &[Settings]) -> Self {
+        let texts = |line: &Settings| line.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        Self { target: Target::Lines, values: lines.iter().map(texts).collect() }
+    }
+
+    /// The axis of files and that of strengths, if this is an axis of LoRAs on which each file has each strength.
+    pub fn split_strengths(&self) -> Option<[Self; 2]> {
+        let (mut files, mut strengths, mut pairs) = (Vec::new(), Vec::new(), HashSet::new());
+        let (mut known_files, mut known_strengths) = (HashSet::new(), HashSet::new());
+        for stack in self.values.iter().filter(|_| self.target == Target::Setting(&LORA)) {
+            let (last, others) = stack.split_last()?;
+            let (file, strength) = match last.rsplit_once(':').filter(|(_, strength)| strength.parse::<f64>().is_ok()) {
+                Some((file, strength)) => (file, Some(strength)),
+                None => (is_none(last).then_some(last.as_str())?, None),
+            };
+            let file = [others, &[file.to_owned()]].concat();
+            strengths.extend(strength.filter(|strength| known_strengths.insert(*strength)).map(|text| vec![text.to_owned()]));
+            pairs.extend(strength.map(|strength| (file.clone(), strength)));
+            files.extend(known_files.insert(file.clone()).then_some(file));
+        }
+        let with_strength = files.iter().filter(|stack| !stack.last().is_some_and(|last| is_none(last))).count();
+        (strengths.len() > 1 && pairs.len() == with_strength * strengths.len())
+            .then_some([Self { target: self.target, values: files }, Self { target: Target::Strength, values: strengths }])
+    }
+
+    /// What a value says, as names of settings with their texts.
+    pub fn pairs(&self, index: usize) -> Vec<(&str, &str)> {
+        let texts = self.values[index].iter();
+        match self.target {
+            Target::Setting(spec) => texts.map(|text| (spec.name, text.as_str())).collect(),
+            Target::Lines => texts.filter_map(|text| text.split_once('=')).collect(),
+            Target::Phrase | Target::Strength => Vec::new(),
+        }
+    }
+
+    pub fn varies(&self) -> bool {
+        self.values.len() > 1
     }
 
     pub fn name(&self) -> &'static str {
-        self.spec.map_or("phrase", |spec| spec.name)
+        match self.target {
+            Target::Setting(spec) => spec.name,
+            Target::Phrase => "phrase",
+            Target::Lines => "prompt",
+            Target::Strength => "strength",
+        }
     }
 
-    /// Costlier changes have lower ranks. Their axes change more slowly, in the work and on the sheet.
-    pub fn rank(&self, role: Role) -> (bool, u8, bool, usize) {
-        let Some(spec) = self.spec else { return (false, 2, false, 0) };
-        let cost = match spec.group {
-            Group::Model => 0,
-            _ if spec.kind == Kind::Text => 1,
-            Group::Picture | Group::Sampling => 3,
+    pub fn rank(&self, role: Role) -> Rank {
+        let cost = match self.target {
+            Target::Strength => Cost::Merging,
+            Target::Setting(spec) if spec.group == Group::Model => Cost::Loading,
+            Target::Lines | Target::Setting(Spec { kind: Kind::Text, .. }) => Cost::NewPrompt,
+            Target::Phrase => Cost::NewPhrase,
+            Target::Setting(_) => Cost::Nothing,
         };
-        let listed = OPTIONS.iter().position(|other| other.name == spec.name).unwrap_or_default();
-        (role == Role::Method, cost, spec.name == "steps", listed)
+        let listed = OPTIONS.iter().position(|spec| spec.name == self.name()).unwrap_or_default();
+        Rank { is_method: role == Role::Method, cost, is_steps: self.name() == "steps", listed }
+    }
+
+    /// A line goes by its prompt and, where that does not tell it from another, by all that it says.
+    fn written(&self) -> Vec<String> {
+        if self.target != Target::Lines {
+            return self.values.iter().map(|stack| stack.join(" + ")).collect();
+        }
+        let prompt = |line: &Vec<String>| line.iter().find_map(|text| text.strip_prefix("prompt=")).unwrap_or_default().to_owned();
+        let mut uses = HashMap::new();
+        self.values.iter().for_each(|line| *uses.entry(prompt(line)).or_insert(0) += 1);
+        let others = |line: &Vec<String>| Vec::from_iter(line.iter().filter(|text| !text.starts_with("prompt=")).cloned()).join(", ");
+        let label = |line| if uses[&prompt(line)] > 1 { format!("{} ({})", prompt(line), others(line)) } else { prompt(line) };
+        self.values.iter().map(label).collect()
     }
 
     pub fn dimension(&self, name: String, role: Role) -> Dimension {
-        let mut values: Vec<_> = self.values.iter().map(|stack| stack.join(" + ")).collect();
+        let mut values = self.written();
         let file_name = |text: &String| Path::new(text).file_name().unwrap_or_default().to_string_lossy().into_owned();
-        if self.spec.is_some_and(Spec::is_path) {
+        if matches!(self.target, Target::Setting(spec) if spec.is_path()) {
             let names = self.values.iter().map(|stack| Vec::from_iter(stack.iter().map(file_name)).join(" + "));
             let names: Vec<_> = names.map(|name| name.replace(".safetensors", "")).collect();
             if names.iter().collect::<HashSet<_>>().len() == names.len() {
@@ -96,7 +173,7 @@ impl Axis {
             }
         }
         let shared = shared_beginning(&values);
-        let is_text = self.spec.is_none_or(|spec| spec.kind == Kind::Text);
+        let is_text = matches!(self.target, Target::Phrase | Target::Lines | Target::Setting(Spec { kind: Kind::Text, .. }));
         let shorten = |label: &String| {
             let rest = &label[shared..];
             let kept = &rest[..rest.floor_char_boundary(LONGEST_LABEL)];
@@ -106,46 +183,13 @@ impl Axis {
                 false => format!("{before}{kept}{after}"),
             }
         };
-        Dimension { name, role, labels: values.iter().map(shorten).collect(), values }
+        let title = if matches!(name.as_str(), "sampler" | "prompt") { String::new() } else { name.clone() };
+        Dimension { name, title, role, labels: values.iter().map(shorten).collect(), values }
     }
 }
 
-fn check_count(name: &str, count: usize) -> Result<()> {
-    if count > MOST_PICTURES {
-        bad_input!("{name} has {count} values, and a sweep at most {MOST_PICTURES} pictures; give fewer");
-    }
-    Ok(())
-}
-
-/// The values that a text stands for. Commas separate numbers and names, and never split text or a path.
-fn items(spec: &Spec, text: &str) -> Result<Vec<String>> {
-    match spec.kind {
-        Kind::Whole | Kind::Number | Kind::FactorOrSize => numbers(text),
-        Kind::Name | Kind::Size => Ok(list(text).map(str::to_owned).collect()),
-        Kind::PathAndStrength => {
-            let mut splits = text.match_indices(':').map(|(at, _)| (&text[..at], &text[at + 1..]));
-            match splits.find(|(_, strengths)| strengths.split(',').all(range::is_number_or_range)) {
-                Some((file, strengths)) => {
-                    Ok(numbers(strengths)?.iter().map(|each| format!("{file}:{each}")).collect())
-                }
-                None => Ok(vec![text.to_owned()]),
-            }
-        }
-        Kind::Text | Kind::Numbers | Kind::Path => Ok(vec![text.to_owned()]),
-    }
-}
-
-fn list(text: &str) -> impl Iterator<Item = &str> {
-    text.split(',').map(str::trim).filter(|item| !item.is_empty())
-}
-
-fn numbers(text: &str) -> Result<Vec<String>> {
-    let mut values = Vec::new();
-    for item in list(text) {
-        values.extend(range::expand(item).unwrap_or_else(|| Ok(vec![item.to_owned()]))?);
-        check_count("the list", values.len())?;
-    }
-    Ok(values)
+pub fn is_none(lora: &str) -> bool {
+    lora.trim().eq_ignore_ascii_case("none")
 }
 
 /// The length of the whole words that all labels begin with, if that is long.

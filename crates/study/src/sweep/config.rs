@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use animaflow_pipeline::settings::Spec;
-use animaflow_pipeline::{Blame, bad_input};
+use animaflow_pipeline::{Blame, bad_input, scalar};
 use anyhow::{Context, Result, bail, ensure};
 use toml::de::{DeTable, DeValue};
 
 use super::Sweep;
 use super::axis::Axis;
-use crate::batch::{scalar, text_of};
+use crate::batch::text_of;
 use crate::score::ClipSource;
 
 const FORMAT: &str = "1";
@@ -62,6 +62,8 @@ impl Sweep {
         match key.to_lowercase().replace('_', "-").as_str() {
             "format" => ensure!(one()? == FORMAT, "this release reads format {FORMAT}; update animaflow"),
             "reference" => self.reference = Some(one()?.parse()?),
+            "rows" => self.rows = Some(texts(value)?.join(",")),
+            "columns" => self.columns = Some(texts(value)?.join(",")),
             "lpips" => self.networks.lpips = Some(one()?.into()),
             "clip-model" => self.networks.clip = Some(ClipSource::Folder(one()?.into())),
             "clip" => {

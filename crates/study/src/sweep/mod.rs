@@ -5,22 +5,28 @@
 mod axis;
 mod config;
 mod estimate;
+mod grid;
+mod phrases;
 mod plan;
 mod range;
 mod reference;
+mod running;
+mod stored;
 #[cfg(test)]
 mod tests;
+mod values;
 mod work;
 
 use animaflow_pipeline::settings::Spec;
+use animaflow_pipeline::settings::table::{COUNT, PROMPT, SEED};
 use animaflow_pipeline::{Settings, bad_input};
 use anyhow::Result;
 
 use self::axis::{Axis, Target};
-pub use self::estimate::{estimate_seconds, readable_time};
 pub use self::plan::Plan;
 pub use self::reference::Reference;
-pub use self::work::{Work, claim_outputs};
+use crate::batch::{Defaults, Output, Planned, PromptFile};
+use crate::run::{Run, Terms};
 use crate::score::Networks;
 
 pub const MOST_PICTURES: usize = 100_000;
@@ -28,11 +34,14 @@ pub const MOST_PICTURES: usize = 100_000;
 #[derive(Clone, Debug, Default)]
 pub struct Sweep {
     axes: Vec<Axis>,
-    /// Left out, it is the converged solution.
+    /// Left out, it is the converged solution if something varies that it can judge.
     pub reference: Option<Reference>,
     /// What the references have in place of the pictures' settings.
     pub reference_with: Settings,
     pub networks: Networks,
+    /// The names of the axes that run down a sheet and across it, with commas between them.
+    pub rows: Option<String>,
+    pub columns: Option<String>,
 }
 
 impl Sweep {
@@ -68,16 +77,37 @@ impl Sweep {
         Ok(())
     }
 
+    /// Adds an axis with the pictures of a prompt file. Its wildcards are drawn alike in every run.
+    pub fn add_prompts(&mut self, file: &PromptFile, mut defaults: Defaults, run: &Run) -> Result<()> {
+        if self.axis(PROMPT.name).is_some() {
+            bad_input!("--prompts takes the place of a prompt; give one or the other");
+        }
+        defaults.settings = first_values(&self.axes)?.without(&[COUNT.name, SEED.name]);
+        let pictures = file.plan(&defaults, 0, run.planner(Terms::new(0)))?.pictures;
+        if pictures.iter().any(|picture| picture.output != Output::Automatic) {
+            run.observer.notice("a sweep names its pictures itself, so the prompt file's `output` is not used");
+        }
+        let mut lines = Vec::new();
+        for pictures in pictures.chunk_by(|a, b| a.line == b.line) {
+            let has_several_seeds = pictures.iter().any(|picture| picture.job.seed != pictures[0].job.seed);
+            for Planned { said, job, .. } in pictures {
+                let seed = Settings::from_pairs(has_several_seeds.then(|| (SEED.name, job.seed.to_string())))?;
+                lines.push(seed.over(said).without(&[COUNT.name]));
+            }
+        }
+        self.axes.push(Axis::lines(&lines));
+        Ok(())
+    }
+
     /// This sweep, with `lower` filling the gaps. An axis replaces a lower one; it does not join it.
     pub fn over(mut self, lower: Self) -> Result<Self> {
         let upper = first_values(&self.axes)?;
         let mut kept = Vec::new();
         for axis in lower.axes {
-            let is_hidden = match axis.target() {
-                Target::Phrase(phrase) => {
-                    self.axes.iter().any(|own| matches!(own.target(), Target::Phrase(p) if p == phrase))
-                }
-                Target::Setting(_) => upper.over(&first_values(std::slice::from_ref(&axis))?) == upper,
+            let is_hidden = match axis.target {
+                Target::Phrase => self.axes.iter().any(|own| own.target == Target::Phrase && own.values[0] == axis.values[0]),
+                _ if axis.name() == PROMPT.name => self.axis(PROMPT.name).is_some(),
+                _ => upper.over(&first_values(std::slice::from_ref(&axis))?) == upper,
             };
             if !is_hidden {
                 kept.push(axis);
@@ -86,6 +116,8 @@ impl Sweep {
         self.axes.extend(kept);
         Ok(Self {
             axes: self.axes,
+            rows: self.rows.or(lower.rows),
+            columns: self.columns.or(lower.columns),
             reference: self.reference.or(lower.reference),
             reference_with: self.reference_with.over(&lower.reference_with),
             networks: Networks {
@@ -120,6 +152,6 @@ impl Sweep {
 
 /// The settings of the first cell of a grid.
 fn first_values(axes: &[Axis]) -> Result<Settings> {
-    let settings = axes.iter().filter(|axis| matches!(axis.target(), Target::Setting(_)));
-    Settings::from_pairs(settings.flat_map(|axis| axis.values[0].iter().map(|text| (axis.name(), text))))
+    let settings = axes.iter().filter(|axis| matches!(axis.target, Target::Setting(_)));
+    Settings::from_pairs(settings.flat_map(|axis| axis.pairs(0)))
 }

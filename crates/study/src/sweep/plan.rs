@@ -2,22 +2,24 @@
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap, HashSet};
-use std::sync::Arc;
 
-use animaflow_pipeline::settings::{OPTIONS, Spec, Stated};
-use animaflow_pipeline::{Engine, Job, Observer, Planner, Settings, Silent, bad_input};
+use animaflow_pipeline::settings::table::SAMPLER;
+use animaflow_pipeline::settings::{OPTIONS, Spec};
+use animaflow_pipeline::{Engine, Job, Planner, Settings, bad_input, codec, did_you_mean};
 use anyhow::{Context, Result};
+use image::GenericImageView;
 
-use super::axis::{Axis, Target};
 use super::estimate::effort;
-use super::{Reference, Sweep, first_values};
-use crate::report::{Dimension, Role, place_of};
+use super::grid::Grid;
+use super::{Reference, Sweep, values};
+use crate::report::{self, Arrangement, Dimension};
 use crate::run::{Shard, Weights, located};
-use crate::score::{Networks, Sample};
+use crate::score::Networks;
 
 pub struct Plan {
-    pub(super) axes: Vec<(Axis, Role)>,
-    /// The item in each cell, the last axis changing fastest.
+    pub(super) dimensions: Vec<Dimension>,
+    pub(super) arrangement: Arrangement,
+    /// The item in each cell, the last dimension changing fastest.
     pub(super) cells: Vec<usize>,
     pub(super) items: Vec<Item>,
     pub(super) reference: Reference,
@@ -36,145 +38,109 @@ pub(super) struct Item {
 
 impl Sweep {
     /// Checks every job, and downloads and loads nothing. `seed` is for the jobs that have none.
-    pub fn plan(&self, seed: u64, observer: Arc<dyn Observer>) -> Result<Plan> {
+    pub fn plan(&self, seed: u64, mut planner: Planner) -> Result<Plan> {
         self.check_size()?;
-        let mut planner = Planner::new(observer);
-        let base = planner.replayed(&first_values(&self.axes)?)?;
-        let mut axes: Vec<_> =
-            self.seeded_axes(&base, seed)?.into_iter().map(|axis| self.with_role(axis, &base)).collect();
-        axes.sort_by_key(|(axis, role)| axis.rank(*role));
-        let sides: Vec<_> = axes.iter().map(|(axis, _)| axis.values.len()).collect();
-
-        let reference = self.reference.clone().unwrap_or_default();
+        let grid = Grid::of(self, seed, &mut planner)?;
+        let is_wanted = grid.compares_methods() || self.networks.lpips.is_some();
+        let reference = self.reference.clone().unwrap_or(if is_wanted { Reference::default() } else { Reference::None });
         // What there is to say of a reference's settings has been said of its pictures'.
-        let mut quiet = Planner::new(Arc::new(Silent));
+        let mut quiet = planner.quiet();
         let (mut items, mut cells, mut references) = (Items::default(), Vec::new(), HashMap::new());
-        let (mut phrases_found, mut fit_refused, mut fit_taken) = (vec![false; axes.len()], None, false);
-        for cell in 0..sides.iter().product() {
-            let place = place_of(cell, &sides);
-            let mut settings = planner.replayed(&settings_at(&axes, &place)?)?;
-            replace_phrases(&mut settings, &axes, &place, &mut phrases_found)?;
+        let mut parameters = Parameters::default();
+        for mut settings in grid.cells(&mut planner)? {
             if settings.seed().is_none() {
                 settings.set("seed", &seed.to_string())?;
             }
-            let job = match planner.job(&settings) {
-                Ok(job) => {
-                    fit_taken = true;
-                    job
-                }
-                Err(error) => {
-                    // Samplers that lack a parameter of the sweep run once, without it.
-                    let parameters = OPTIONS.iter().filter(|spec| spec.stated == Stated::Within("sampler"));
-                    parameters.for_each(|spec| settings.remove(spec.name));
-                    let job = planner.job(&settings)?;
-                    fit_refused.get_or_insert(error);
-                    job
-                }
-            };
-            if self.axis("lora").is_some_and(|axis| axis.values.len() > 1) {
+            parameters.keep_those_that_fit(&mut settings);
+            let job = planner.exact_job(&settings)?;
+            if grid.varies_loras() {
                 ensure_no_tag_overrules(&job, &settings, &mut quiet)?;
             }
-            let own_reference = match reference.settings(&job, &settings, &self.reference_with)? {
+            let own_reference = match reference.settings(&job, &settings, &grid.pinned)? {
                 Some(settings) if references.contains_key(&settings) => Some(references[&settings]),
                 Some(settings) => {
-                    let item = items.add(quiet.job(&settings).context("the reference")?);
+                    let item = items.add(quiet.exact_job(&settings).context("the reference")?);
                     Some(*references.entry(settings).or_insert(item))
                 }
                 None => None,
             };
             let index = items.add(job);
             let item = &mut items.all[index];
-            (item.cell, item.reference) = (item.cell.or(Some(cell)), own_reference);
+            (item.cell, item.reference) = (item.cell.or(Some(cells.len())), own_reference);
             cells.push(index);
         }
+        parameters.ensure_all_fitted()?;
 
-        if let Some(error) = fit_refused.filter(|_| !fit_taken) {
-            return Err(error);
-        }
-        for ((axis, _), found) in axes.iter().zip(phrases_found) {
-            if let (Target::Phrase(phrase), false) = (axis.target(), found) {
-                bad_input!(
-                    "replace: {:?} is in no prompt or negative; write it as it stands there",
-                    format!("{phrase:.60}")
-                );
-            }
-        }
-        let (reference_with, networks) = (self.reference_with.clone(), self.networks.clone());
-        let plan = Plan { axes, cells, items: items.all, reference, reference_with, networks };
+        let (dimensions, first) = (grid.dimensions(), &items.all[cells[0]].job);
+        let [rows, columns] = self.sides(&dimensions, &planner)?;
+        let (aspect, has_references) = (f64::from(first.width) / f64::from(first.height), !references.is_empty());
+        let arrangement = report::Grid { dimensions: &dimensions, aspect, has_references }.arrange(rows, columns);
+        let (reference_with, networks) = (grid.pinned, self.networks.clone());
+        let plan = Plan { dimensions, arrangement, cells, items: items.all, reference, reference_with, networks };
         plan.check_sizes()?;
         Ok(plan)
     }
 
-    /// `count` and each seed of −1 become numbers on the axis of seeds.
-    fn seeded_axes(&self, base: &Settings, drawn: u64) -> Result<Vec<Axis>> {
-        let mut axes: Vec<_> =
-            self.axes.iter().filter(|axis| !["seed", "count"].contains(&axis.name())).cloned().collect();
-        let count = base.count();
-        let mut draws = (0..).map(|index| drawn.wrapping_add(index * count));
-        let firsts: Vec<u64> = match self.axis("seed") {
-            Some(axis) => {
-                axis.values.iter().filter_map(|seed| seed[0].trim().parse().ok().or_else(|| draws.next())).collect()
+    /// The dimensions that `rows` and `columns` name.
+    fn sides(&self, dimensions: &[Dimension], planner: &Planner) -> Result<[Option<Vec<usize>>; 2]> {
+        let (mut sides, mut taken) = ([None, None], HashSet::new());
+        for (side, (flag, names)) in sides.iter_mut().zip([("rows", &self.rows), ("columns", &self.columns)]) {
+            for name in names.iter().flat_map(|names| values::list(names)) {
+                let lower = name.to_lowercase();
+                let name = Spec::find(name).map_or(lower.trim_end_matches('s'), |spec| spec.name);
+                let name = if name == "count" { "seed" } else { name };
+                let known = dimensions.iter().map(|axis| axis.name.as_str());
+                match known.clone().position(|axis| axis == name) {
+                    Some(axis) if !taken.insert(axis) => bad_input!("{name} is named twice in --rows and --columns; keep one"),
+                    Some(axis) => side.get_or_insert_with(Vec::new).push(axis),
+                    // A glob may match one file today and ten tomorrow.
+                    None if self.axis(name).is_some() => planner.observer().notice(&format!("{flag}: {name} has only one value")),
+                    None => {
+                        let all = format!("the axes are: {}", Vec::from_iter(known.clone()).join(", "));
+                        bad_input!("{flag}: {name:?} is not an axis of this sweep; {}", did_you_mean(name, known).unwrap_or(all))
+                    }
+                }
             }
-            None if count > 1 && self.axis("from").is_some_and(|axis| axis.values.len() > 1) => {
-                bad_input!("count has no one seed to start from, as each PNG brings its own; give --seed too")
+        }
+        Ok(sides)
+    }
+}
+
+/// A sampler that lacks a parameter of the sweep runs without it, as long as another has it.
+#[derive(Default)]
+struct Parameters {
+    fitted: HashSet<&'static str>,
+    refusals: Vec<(&'static str, String)>,
+}
+
+impl Parameters {
+    fn keep_those_that_fit(&mut self, settings: &mut Settings) {
+        let sampler = settings.value(&SAMPLER).unwrap_or_default();
+        for spec in OPTIONS.iter().filter(|spec| spec.is_sampler_parameter()) {
+            match settings.get(spec.name).map(|value| sampler.with(spec.name, value)) {
+                Some(Ok(_)) => drop(self.fitted.insert(spec.name)),
+                Some(Err(error)) => {
+                    self.refusals.push((spec.name, error.to_string()));
+                    settings.remove(spec.name);
+                }
+                None => {}
             }
-            None if count > 1 => vec![base.seed().unwrap_or(drawn)],
-            None => return Ok(axes),
-        };
-        let seeds = firsts.iter().flat_map(|first| (0..count).map(|index| vec![first.wrapping_add(index).to_string()]));
-        axes.push(Axis::setting(Spec::named("seed")?, &seeds.collect::<Vec<_>>())?);
-        Ok(axes)
+        }
     }
 
-    fn with_role(&self, axis: Axis, base: &Settings) -> (Axis, Role) {
-        let has_later_pass = base.get("image").is_some() || base.get("hires").is_some();
-        let role = match axis.target() {
-            Target::Setting(spec) if self.reference_with.get(spec.name).is_some() => Role::Method,
-            Target::Setting(spec) if spec.name == "shift" && has_later_pass => Role::Question,
-            Target::Setting(spec) => spec.role,
-            Target::Phrase(_) => Role::Repeat,
-        };
-        (axis, role)
+    fn ensure_all_fitted(self) -> Result<()> {
+        match self.refusals.into_iter().find(|(name, _)| !self.fitted.contains(name)) {
+            Some((_, refusal)) => bad_input!("{refusal}"),
+            None => Ok(()),
+        }
     }
 }
 
 /// Where a tag names a listed LoRA, the tag's strength holds, and the axis would be labelled with others.
 fn ensure_no_tag_overrules(job: &Job, settings: &Settings, planner: &mut Planner) -> Result<()> {
     let untagged = Settings::from_pairs([("prompt", &job.prompt)])?.over(settings);
-    if untagged != *settings && !job.loras.starts_with(&planner.job(&untagged)?.loras) {
+    if untagged != *settings && !job.loras.starts_with(&planner.exact_job(&untagged)?.loras) {
         bad_input!("a <lora:...> tag would overrule the LoRAs that vary; take the tag out of the prompt");
-    }
-    Ok(())
-}
-
-fn settings_at(axes: &[(Axis, Role)], place: &[usize]) -> Result<Settings> {
-    let chosen = axes.iter().zip(place).filter(|((axis, _), _)| matches!(axis.target(), Target::Setting(_)));
-    Settings::from_pairs(
-        chosen.flat_map(|((axis, _), &index)| axis.values[index].iter().map(|text| (axis.name(), text))),
-    )
-}
-
-/// In one pass, so that what one axis puts in is not replaced by another.
-fn replace_phrases(settings: &mut Settings, axes: &[(Axis, Role)], place: &[usize], found: &mut [bool]) -> Result<()> {
-    let swaps = axes.iter().zip(place).enumerate().filter_map(|(number, ((axis, _), &index))| match axis.target() {
-        Target::Phrase(phrase) => Some((number, phrase, axis.values[index][0].as_str())),
-        Target::Setting(_) => None,
-    });
-    let swaps: Vec<_> = swaps.collect();
-    for name in ["prompt", "negative"] {
-        let Some(mut rest) = settings.get(name).filter(|_| !swaps.is_empty()) else { continue };
-        let mut text = String::new();
-        let next = |rest: &str| {
-            let matches = swaps.iter().filter_map(|swap| Some((rest.find(swap.1)?, swap)));
-            matches.min_by_key(|(at, (_, phrase, _))| (*at, usize::MAX - phrase.len()))
-        };
-        while let Some((at, &(number, phrase, other))) = next(rest) {
-            text.extend([&rest[..at], other]);
-            rest = &rest[at + phrase.len()..];
-            found[number] = true;
-        }
-        text.push_str(rest);
-        settings.set(name, &text)?;
     }
     Ok(())
 }
@@ -251,45 +217,26 @@ impl Plan {
 
     /// Such as `sampler × steps = 2 × 3`, unless nothing varies.
     pub fn shape(&self) -> Option<String> {
-        let sides = self.dimensions().into_iter().map(|axis| (axis.name, axis.values.len().to_string()));
+        let sides = self.dimensions.iter().map(|axis| (axis.name.as_str(), axis.values.len().to_string()));
         let (names, sides): (Vec<_>, Vec<_>) = sides.unzip();
         (!names.is_empty()).then(|| format!("{} = {}", names.join(" × "), sides.join(" × ")))
     }
 
-    pub(super) fn dimensions(&self) -> Vec<Dimension> {
-        let mut phrases = 0;
-        let varied = self.axes.iter().filter(|(axis, _)| axis.values.len() > 1);
-        let dimension = |(axis, role): &(Axis, Role)| {
-            phrases += usize::from(axis.name() == "phrase");
-            let is_numbered = axis.name() == "phrase" && phrases > 1;
-            axis.dimension(if is_numbered { format!("phrase{phrases}") } else { axis.name().to_owned() }, *role)
-        };
-        varied.map(dimension).collect()
-    }
-
     fn check_sizes(&self) -> Result<()> {
         let picture = match &self.reference {
-            Reference::Picture(path) => Some(Sample::read(path, None).context("reference")?.pixels.dimensions()),
+            Reference::Picture(path) => Some(codec::read(path).context("reference")?.pixels.dimensions()),
             Reference::Solution { .. } => None,
             Reference::None if self.networks.lpips.is_some() => bad_input!("LPIPS needs a reference; give one"),
             Reference::None => return Ok(()),
         };
         for item in &self.items {
-            let (width, height) = final_size(&item.job);
+            let (width, height) = item.job.final_size();
             self.networks.check_size(width, height)?;
-            let wanted = picture.or(item.reference.map(|index| final_size(self.job(index))));
+            let wanted = picture.or(item.reference.map(|index| self.job(index).final_size()));
             if let Some((wide, high)) = wanted.filter(|&wanted| wanted != (width, height)) {
                 bad_input!("the reference is {wide}x{high} and a picture {width}x{height}; give them one size");
             }
         }
         Ok(())
-    }
-}
-
-fn final_size(job: &Job) -> (u32, u32) {
-    match (&job.hires, &job.start) {
-        (Some(hires), _) => (hires.width, hires.height),
-        (_, Some(start)) if start.mask.is_some() => start.image.size,
-        _ => (job.width, job.height),
     }
 }

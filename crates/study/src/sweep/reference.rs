@@ -6,11 +6,13 @@ use std::str::FromStr;
 use animaflow_pipeline::settings::{Role, Spec};
 use animaflow_pipeline::{Job, Schedule, Settings, bad_input};
 use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
 
 /// A second-order rule whose own grid resolves the levels near 1, where a picture's composition is settled.
 const CONVERGED: (&str, &str) = ("guided_wls", "96");
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Reference {
     /// The same job, solved with this sampler and these steps.
     Solution {
@@ -49,7 +51,7 @@ impl FromStr for Reference {
 }
 
 impl Reference {
-    /// The settings of the reference of `job`, which was planned from `given`. `pinned` overrules them.
+    /// The settings of the reference of `job`, which was planned from the complete settings `given`. `pinned` overrules them.
     pub(crate) fn settings(&self, job: &Job, given: &Settings, pinned: &Settings) -> Result<Option<Settings>> {
         let Self::Solution { sampler, steps } = self else { return Ok(None) };
         if job.start.is_some() && matches!(job.schedule, Schedule::Explicit(_)) {
@@ -57,12 +59,12 @@ impl Reference {
                 "a reference cannot start from the image where these sigmas do; use denoise, or a PNG or none as the reference"
             );
         }
-        // The job's own settings hold what its preset brought, and the given ones its files.
+        // The job's own settings hold its defaults, and the given ones its files.
         let mut settings = given.over(&Settings::from_pairs(job.portable_settings())?);
         let is_dropped = |name: &&str| match *name {
             // It decides where a pass that starts from a picture begins.
             "shift" => job.start.is_none() && job.hires.is_none(),
-            _ => *name == "from" || Spec::named(name).is_ok_and(|spec| spec.role == Role::Method),
+            _ => Spec::named(name).is_ok_and(|spec| spec.role == Role::Method),
         };
         let dropped: Vec<_> = settings.iter().map(|(name, _)| name).filter(is_dropped).collect();
         dropped.into_iter().for_each(|name| settings.remove(name));

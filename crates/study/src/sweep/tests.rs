@@ -1,7 +1,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use animaflow_pipeline::{Job, Silent, is_bad_input};
+use animaflow_pipeline::{Job, Planner, Silent, is_bad_input};
 
 use super::*;
 use crate::run::Shard;
@@ -14,7 +14,7 @@ fn flags(pairs: &[(&'static str, &str)]) -> Sweep {
 }
 
 fn try_plan(text: &str) -> Result<Plan> {
-    Sweep::from_toml("s.toml", &format!("{DEMO}{text}"))?.plan(DRAWN, Arc::new(Silent))
+    Sweep::from_toml("s.toml", &format!("{DEMO}{text}"))?.plan(DRAWN, Planner::new(Arc::new(Silent)))
 }
 
 /// Something of each job, in the order of the work. A reference is marked with a star.
@@ -89,7 +89,7 @@ fn flags_replace_a_files_axes_and_those_that_they_overrule() {
     let file =
         Sweep::from_toml("s.toml", "prompt = ['a', 'b']\nwidth = [32, 64]\nsigmas = [1, 0]\ncfg = [1, 2]").unwrap();
     let sweep = flags(&[("model", "demo"), ("prompt", "c"), ("size", "16x16"), ("steps", "3,4")]).over(file).unwrap();
-    assert_eq!(sweep.plan(DRAWN, Arc::new(Silent)).unwrap().shape().unwrap(), "cfg × steps = 2 × 2");
+    assert_eq!(sweep.plan(DRAWN, Planner::new(Arc::new(Silent))).unwrap().shape().unwrap(), "cfg × steps = 2 × 2");
 }
 
 #[test]
@@ -136,6 +136,6 @@ fn the_built_in_sweeps_plan() {
     ] {
         let one_pair = flags(&[("model", "demo"), ("prompt", "a"), ("seed", "1")]);
         let sweep = one_pair.over(Sweep::from_config(Path::new(name)).unwrap()).unwrap();
-        assert_eq!(sweep.plan(DRAWN, Arc::new(Silent)).unwrap().shape().unwrap(), shape);
+        assert_eq!(sweep.plan(DRAWN, Planner::new(Arc::new(Silent))).unwrap().shape().unwrap(), shape);
     }
 }

@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use animaflow_pipeline::{Event, Observer, bad_input, files, naming};
+use animaflow_pipeline::codec::Format;
+use animaflow_pipeline::{Companion, Event, Job, Observer, bad_input, files, naming};
 use anyhow::Result;
 use rayon::prelude::*;
 
 use super::{Plan, Reference};
 use crate::report::{self, Entry, Results, place_of};
-use crate::run::{Identifier, Name, RunFolder, Task};
-use crate::score::{Sample, Scorer, Scores};
+use crate::run::{Identifier, JobId, Name, Origin, RunFolder, Status, Task, Terms};
+use crate::score::{Metric, Sample, Scorer, Scores};
 
 /// Refuses a folder in which the results would replace files that no sweep wrote.
 pub fn claim_outputs(folder: &RunFolder, overwrite: bool) -> Result<()> {
@@ -34,14 +35,13 @@ pub struct Work<'a> {
 
 impl<'a> Work<'a> {
     /// Fetches and hashes the models. A picture's name depends on its job alone, so a changed sweep finds it again.
-    pub fn new(plan: &'a Plan, observer: Arc<dyn Observer>) -> Result<Self> {
+    pub fn new(plan: &'a Plan, terms: Terms, observer: Arc<dyn Observer>) -> Result<Self> {
         let mut identifier = Identifier::new(observer);
         let tasks = plan.items.iter().map(|item| {
             let (job, id) = (item.job.clone(), identifier.id(&item.job)?);
-            let (prompt, sampler) = (naming::slug(&job.prompt), naming::slug(&job.sampler.to_string()));
-            let name =
-                Name::new(&format!("pictures/{prompt}-{}-{sampler}-{}-{}.png", job.seed, job.steps(), id.short()))?;
-            Ok(Task { job, id, name })
+            let name = name_of(&job, id, terms)?;
+            let origin = Origin { place: name.to_string(), is_reference: item.cell.is_none(), ..Origin::default() };
+            Ok(Task { job, id, name, origin })
         });
         Ok(Self { plan, tasks: tasks.collect::<Result<_>>()? })
     }
@@ -51,10 +51,11 @@ impl<'a> Work<'a> {
         matches!(self.plan.reference, Reference::Solution { .. })
     }
 
-    /// Scores the pictures that the folder holds, and writes the tables, the sheet and the report.
-    pub fn assemble(&self, folder: &RunFolder, scorer: &Scorer, observer: &dyn Observer) -> Result<()> {
+    /// Scores the pictures that the folder holds, and writes the tables, the sheet and the report. Gives the number of
+    /// sheets, or `None` if there is no picture, since results are never replaced by nothing.
+    pub fn assemble(&self, folder: &RunFolder, scorer: &Scorer, observer: &dyn Observer) -> Result<Option<usize>> {
         let plan = self.plan;
-        let dimensions = plan.dimensions();
+        let dimensions = plan.dimensions.clone();
         let sides: Vec<_> = dimensions.iter().map(|dimension| dimension.values.len()).collect();
         let entries = plan.items.iter().zip(&self.tasks).map(|(item, task)| Entry {
             job: &item.job,
@@ -64,6 +65,8 @@ impl<'a> Work<'a> {
             scores: Scores::default(),
         });
         let mut results = Results {
+            sheet_list: folder.state("sheets"),
+            arrangement: plan.arrangement.clone(),
             folder: folder.root(),
             dimensions,
             cells: &plan.cells,
@@ -72,26 +75,46 @@ impl<'a> Work<'a> {
             reference: plan.reference.describe(&plan.reference_with),
             reference_file: if let Reference::Picture(path) = &plan.reference { Some(path.clone()) } else { None },
         };
+        if !results.entries.iter().any(|entry| entry.place.is_some() && matches!(entry.status, Status::Done(_))) {
+            return Ok(None);
+        }
         observer.event(Event::Stage("scoring"));
         for (index, scores) in score(&results, folder, scorer)? {
             results.entries[index].scores = scores;
         }
         observer.event(Event::Stage("writing the report"));
-        let written = results.write();
+        let written = results.write(observer).map(Some);
         observer.event(Event::Idle);
         written
     }
+}
+
+/// `PROMPT-SEED-SAMPLER-STEPS-LORA-STRENGTH-ID`, of the last LoRA, which is the one that varies.
+fn name_of(job: &Job, id: JobId, terms: Terms) -> Result<Name> {
+    const PART_BYTES: usize = 40;
+    let (mut prompt, mut sampler) = (naming::slug(&job.prompt), naming::slug(&job.sampler.to_string()));
+    let mut lora = String::new();
+    if let Some(last) = job.loras.last().filter(|_| !terms.is_first_format()) {
+        [&mut prompt, &mut sampler].into_iter().for_each(|part| part.truncate(part.floor_char_boundary(PART_BYTES)));
+        // Epochs differ at the end of their names.
+        let stem = last.file.stem();
+        let end = naming::slug(&stem[stem.ceil_char_boundary(stem.len().saturating_sub(PART_BYTES))..]);
+        lora = format!("-{end}-{:.8}", last.strength.model.to_string());
+    }
+    Name::new(&format!("pictures/{prompt}-{}-{sampler}-{}{lora}-{}.png", job.seed, job.steps(), id.short()), Format::Png)
 }
 
 /// Reference by reference, so that memory holds one of them and a picture for each thread.
 fn score(results: &Results, folder: &RunFolder, scorer: &Scorer) -> Result<Vec<(usize, Scores)>> {
     let sample = |index: usize| {
         let made = results.entries[index].made();
-        made.map(|made| Sample::read(&folder.path(made), folder.latent(made).as_deref())).transpose()
+        made.map(|made| Sample::read(&folder.path(made), folder.companion(made, Companion::Latent).as_deref())).transpose()
     };
     let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for (index, entry) in results.entries.iter().enumerate().filter(|(_, entry)| entry.place.is_some()) {
-        groups.entry(entry.reference).or_default().push(index);
+        if entry.reference.is_some() || results.reference_file.is_some() || results.metrics.contains(&Metric::ClipScore) {
+            groups.entry(entry.reference).or_default().push(index);
+        }
     }
     let mut scored = Vec::new();
     for (reference, members) in groups {

@@ -19,7 +19,7 @@ impl Desk {
     pub fn new() -> Self {
         let folder = TempDir::new().unwrap();
         let settings = Settings::from_pairs([("model", "demo")]).unwrap();
-        let defaults = Defaults { settings, wildcards: None, wildcard_folder: folder.path().join("wildcards") };
+        let defaults = Defaults { settings, wildcards: None, wildcard_folders: vec![folder.path().join("wildcards")] };
         Self { folder, defaults, seed: FOLDER_SEED }
     }
 
@@ -53,5 +53,5 @@ impl Desk {
 
 /// Everything about the pictures but their lines.
 pub fn jobs(pictures: &[Planned]) -> Vec<String> {
-    pictures.iter().map(|picture| Planned { line: 0, ..picture.clone() }.as_json(true)).collect()
+    pictures.iter().map(|picture| Planned { line: 0, id: None, ..picture.clone() }.as_json(true)).collect()
 }

@@ -52,7 +52,11 @@ impl Hub {
 
     /// Whether the cache has the file. Its bytes are not read.
     pub fn has(&self, file: &HubFile) -> bool {
-        file.is_well_formed() && Slot::new(&self.cache, file).cached().is_some()
+        self.cached(file).is_some()
+    }
+
+    pub(super) fn cached(&self, file: &HubFile) -> Option<PathBuf> {
+        file.is_well_formed().then(|| Slot::new(&self.cache, file).cached())?
     }
 
     /// The cached file, checked once whichever program downloaded it. `None` if it can and must be downloaded.

@@ -48,6 +48,10 @@ impl<'de> Visitor<'de> for Fields<'_> {
     fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<(), M::Error> {
         let (line, entry) = (self.0.line, self.0);
         while let Some((key, value)) = map.next_entry::<String, Value>()? {
+            if key.eq_ignore_ascii_case("id") {
+                entry.id = Some(value);
+                continue;
+            }
             let list = value.as_array().and_then(|values| values.iter().map(scalar).collect::<Option<Vec<_>>>());
             match (scalar(&value), list) {
                 (Some(value), _) => entry.set(line, &key, &value),

@@ -12,7 +12,6 @@ use std::path::Path;
 use animaflow_pipeline::{Blame, bad_input};
 use anyhow::{Context, Result};
 
-pub use self::toml::scalar;
 use super::entry::Entry;
 
 const MOST_FILE_BYTES: u64 = 256 << 20;
@@ -87,6 +86,12 @@ pub fn text_of(path: &Path) -> Result<String> {
     {
         bad_input!("{shown}: prompt files are text, CSV, TSV, JSON Lines or TOML; save it as one of those");
     }
+    any_text_of(path)
+}
+
+/// As [`text_of`], whatever the name's ending.
+pub fn any_text_of(path: &Path) -> Result<String> {
+    let shown = path.display();
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| file.take(MOST_FILE_BYTES + 1).read_to_end(&mut bytes));
     if read.with_context(|| format!("cannot read {shown}")).blame_input()? as u64 > MOST_FILE_BYTES {

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use animaflow_pipeline::settings::{Kind, Spec};
 use csv::StringRecord;
 
 use super::{BOM, FENCE};
@@ -14,6 +15,11 @@ const MOST_COLUMNS: usize = 1024;
 const DELIMITERS: [u8; 5] = [b',', b';', b'\t', b'|', 0];
 /// What a spreadsheet saves for a cell that it took for a formula, as it does one that starts with `=`, `+` or `-`.
 const FORMULA_ERRORS: [&str; 6] = ["#NAME?", "#VALUE!", "#REF!", "#DIV/0!", "#N/A", "#ERROR!"];
+/// What stands in the first cell of a spreadsheet's row of sums.
+const TOTALS: [&str; 16] = [
+    "total", "totals", "grand total", "subtotal", "sum", "average", "summe", "gesamt", "ergebnis", "totale", "totaal",
+    "итого", "合計", "合计", "总计", "합계",
+];
 
 struct Row<'a> {
     line: usize,
@@ -33,6 +39,23 @@ impl Row<'_> {
         let may_be_prompt = |cell: &str| cell.len() < 20 && cell.starts_with(['p', 'P']);
         let mut candidates = self.cells().take(MOST_COLUMNS).filter(|cell| may_be_prompt(cell)).flat_map(Key::named);
         (!self.is_comment() && candidates.any(|key| key.name() == "prompt")).then(|| keys().count())
+    }
+
+    /// Whether it names nothing but settings, of which one is `prompt`.
+    fn is_all_names(&self) -> bool {
+        self.known_columns() == Some(self.filled().count())
+    }
+
+    fn filled(&self) -> impl Iterator<Item = &str> {
+        self.cells().filter(|cell| !cell.is_empty())
+    }
+
+    fn is_total(&self) -> bool {
+        let mut cells = self.filled();
+        let is_number = |cell: &str| cell.replace(',', ".").parse::<f64>().is_ok();
+        cells.next().is_some_and(|first| first.len() < 20 && TOTALS.contains(&first.to_lowercase().trim_end_matches(':')))
+            && cells.next().is_some_and(is_number)
+            && cells.all(is_number)
     }
 
     /// `#1 fan` is a prompt.
@@ -73,24 +96,43 @@ pub fn entries(text: &str) -> Box<dyn Iterator<Item = Entry> + '_> {
         let message = "no row has a `prompt` column; add a header, or name the file .txt if it is a prompt per line";
         return Box::new((!text.trim().is_empty()).then(|| Entry::broken(1, message)).into_iter());
     };
-    let (columns, broken) = columns(&header);
-    let broken = Some(broken).filter(|entry| !entry.problems.is_empty());
-    let first_line = header.line;
-    let body = rows(text, delimiter).filter(move |row| row.line > first_line).filter(move |row| {
-        // Joining files repeats the header.
-        let is_job = !row.is_comment() && !row.cells().eq(header.cells()) && row.cells().any(|cell| !cell.is_empty());
-        is_job || !has_sound_quotes(row.source, delimiter)
+    let is_title = |row: &Row| row.line < header.line && !row.is_comment() && row.filled().next().is_some();
+    let title = rows(text, delimiter).take(MOST_TITLE_ROWS).find(is_title);
+    let title = title.map(|row| Entry::passed_over(row.line, format!("the rows above the header on line {} are passed over", header.line)));
+    let (first_line, mut keys) = (header.line, Vec::new());
+    let body = rows(text, delimiter).filter(move |row| row.line >= first_line).filter_map(move |row| {
+        // Joining files brings further headers.
+        if row.line == first_line || row.is_all_names() || row.cells().eq(header.cells()) {
+            let broken;
+            (keys, broken) = columns(&row);
+            return Some(broken).filter(|entry| !entry.problems.is_empty());
+        }
+        if is_header(row.source) {
+            let message = format!("this is a second header, unlike that on line {first_line}; give the rows one header, or split the file");
+            return Some(Entry::broken(row.line, message));
+        }
+        let entry = entry(&row, &keys, delimiter);
+        match row.filled().count() {
+            _ if !has_sound_quotes(row.source, delimiter) => Some(entry),
+            2.. if row.is_comment() && entry.problems.is_empty() => {
+                Some(Entry::passed_over(row.line, "a row that starts with \"# \" is passed over; put that cell in quotes to make it a job"))
+            }
+            count if count == 0 || row.is_comment() => None,
+            _ if row.is_total() => Some(Entry::passed_over(row.line, "a row of totals is passed over")),
+            _ => Some(entry),
+        }
     });
-    Box::new(broken.into_iter().chain(body.map(move |row| entry(&row, &columns, delimiter))))
+    Box::new(title.into_iter().chain(body))
 }
 
-/// The first row with a `prompt` column. A title that happens to be "Prompt" yields to a row with more settings.
+/// The first row with a `prompt` column. A title that happens to be "Prompt" yields to a wider header just below it.
 fn find_header(text: &str) -> Option<(u8, Row<'_>)> {
     let candidates = DELIMITERS.into_iter().flat_map(|delimiter| {
         let rows = rows(text, delimiter).take(MOST_TITLE_ROWS).filter(move |row| delimiter == 0 || row.cells.len() > 1);
         rows.filter_map(move |row| Some((row.known_columns()?, delimiter, row)))
     });
-    let best = candidates.min_by_key(|(known, _, row)| (*known == 1, row.line, Reverse(*known)));
+    let is_title = |row: &Row| text.lines().skip(row.line).find(|line| line.contains(char::is_alphanumeric)).is_some_and(is_header);
+    let best = candidates.min_by_key(|(known, _, row)| (*known == 1 && is_title(row), row.line, Reverse(*known)));
     best.map(|(_, delimiter, row)| (delimiter, row))
 }
 
@@ -131,7 +173,7 @@ fn entry(row: &Row, columns: &[Option<Key>], delimiter: u8) -> Entry {
                 "{}: a spreadsheet has replaced the text with {cell}; format the column as text and enter it again",
                 key.name()
             )),
-            Some(key) => entry.try_set(key, cell),
+            Some(key) => entry.try_set(key, &with_decimal_point(key, cell)),
             // The row numbers that pandas and R write.
             None if index == 0 && cell.parse::<u64>().is_ok() => Ok(()),
             None => {
@@ -144,6 +186,20 @@ fn entry(row: &Row, columns: &[Option<Key>], delimiter: u8) -> Entry {
         }
     }
     entry
+}
+
+/// `4,5` is how spreadsheets in many countries write 4.5.
+fn with_decimal_point(key: Key, cell: &str) -> String {
+    let number = match key {
+        Key::Setting(Spec { kind: Kind::PathAndStrength, .. }) => cell.rsplit_once(':').map_or("", |(_, strength)| strength),
+        Key::Setting(Spec { kind: Kind::Whole | Kind::Number | Kind::FactorOrSize, .. }) | Key::BatchSize => cell,
+        _ => "",
+    };
+    let pointed = number.replacen(',', ".", 1);
+    match pointed.trim_end_matches(['x', 'X', '×']).trim().parse::<f64>() {
+        Ok(_) => format!("{}{pointed}", &cell[..cell.len() - number.len()]),
+        Err(_) => cell.to_owned(),
+    }
 }
 
 /// The csv crate lets an unclosed quote swallow the rows after it, and drops the quotes of `"STOP" sign`.

@@ -1,14 +1,18 @@
 //! A prompt followed by options: sd-scripts' letters, A1111's shell-quoted ones, and our own long names.
 
-use crate::batch::entry::Entry;
+use animaflow_pipeline::Settings;
+use animaflow_pipeline::settings::Kind;
+
+use crate::batch::entry::{Entry, Key};
 
 const MOST_OPTIONS: usize = 100;
-const LETTERS: [(&str, &str); 8] = [
+const LETTERS: [(&str, &str); 9] = [
     ("w", "width"),
     ("h", "height"),
     ("d", "seed"),
     ("s", "steps"),
     ("l", "cfg"),
+    ("g", "cfg"),
     ("n", "negative"),
     ("ss", "sampler"),
     ("fs", "shift"),
@@ -26,13 +30,15 @@ pub fn entry(number: usize, line: &str) -> Entry {
     if !prompt.is_empty() {
         entry.set(number, "prompt", prompt);
     }
+    if in_quotes.is_none() {
+        refuse_broken_dashes(&mut entry, prompt);
+    }
     for _ in 0..MOST_OPTIONS {
         let Some((name, after)) = option(rest) else { return entry };
-        let key = LETTERS.iter().find(|(letter, _)| letter.eq_ignore_ascii_case(name)).map_or(name, |(_, key)| key);
         let (plain, after_plain) = up_to_an_option(after);
         rest = match quoted(after) {
             Some((value, after_quoted)) => {
-                entry.set(number, key, &value);
+                set(&mut entry, name, &value);
                 after_quoted
             }
             None if plain.starts_with('"') && plain.matches('"').count() == 1 => {
@@ -40,7 +46,8 @@ pub fn entry(number: usize, line: &str) -> Entry {
                 after_plain
             }
             None => {
-                entry.set(number, key, plain);
+                refuse_broken_dashes(&mut entry, plain);
+                set(&mut entry, name, plain);
                 after_plain
             }
         };
@@ -49,6 +56,46 @@ pub fn entry(number: usize, line: &str) -> Entry {
         entry.refuse(number, format!("the line has more than {MOST_OPTIONS} options; put one job on each line"));
     }
     entry
+}
+
+fn key_of(name: &str) -> &str {
+    LETTERS.iter().find(|(letter, _)| letter.eq_ignore_ascii_case(name)).map_or(name, |(_, key)| key)
+}
+
+fn set(entry: &mut Entry, name: &str, value: &str) {
+    match Key::named(name) {
+        _ if name == "id" && !value.contains(' ') => entry.id = Some(value.into()),
+        // The words may well be part of the prompt, as in `a sign --title Moby Dick`.
+        Ok(Key::Note) => entry.refuse(
+            entry.line,
+            format!("--{name} is no option; quote the prompt to keep it, as in --prompt \"...\", or put a note on a # line"),
+        ),
+        _ => entry.set(entry.line, key_of(name), value),
+    }
+}
+
+/// Word processors and phones turn `--steps` into `—steps`, which would become part of the prompt.
+fn refuse_broken_dashes(entry: &mut Entry, text: &str) {
+    let mut words = text.split_whitespace().peekable();
+    while let Some(word) = words.next() {
+        let name = word.trim_start_matches(['-', '‐', '‑', '‒', '–', '—', '―', '−', '－']);
+        if name.len() == word.len() || !name.starts_with(|c: char| c.is_ascii_alphabetic()) {
+            continue;
+        }
+        let (name, value) = name.split_once('=').unwrap_or((name, words.peek().copied().unwrap_or_default()));
+        let is_hyphen = word.starts_with('-') && word[1..].starts_with(name);
+        let is_option = match Key::named(key_of(name)) {
+            // Any word is a text or a path, so after one hyphen those prove nothing.
+            Ok(Key::Setting(spec)) if is_hyphen && (spec.kind == Kind::Text || spec.is_path()) => false,
+            Ok(Key::Setting(spec)) => !value.is_empty() && Settings::default().set(spec.name, value).is_ok(),
+            Ok(Key::Output | Key::Wildcards | Key::BatchSize) => !is_hyphen,
+            Ok(Key::Note) | Err(_) => false,
+        };
+        if is_option {
+            let remedy = "or quote the prompt, as in --prompt \"...\"";
+            entry.refuse(entry.line, format!("{word} has another dash than an option's; write --{name} with two hyphens, {remedy}"));
+        }
+    }
 }
 
 /// The text of a line that is one quoted cell, as Excel saves any that holds a comma or a quote.

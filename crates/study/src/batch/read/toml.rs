@@ -1,5 +1,6 @@
 //! TOML: a `[[job]]` table for each job, and above them settings for all. sd-scripts' `[[prompt.subset]]` is read too.
 
+use animaflow_pipeline::scalar;
 use animaflow_pipeline::settings::values::quote;
 use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue};
@@ -138,18 +139,5 @@ fn set(entry: &mut Entry, lines: &Lines, key: &Spanned<DeString>, value: &DeValu
         (Some(value), _) => entry.set(line, key, &value),
         (_, Some(values)) => entry.set_list(line, key, &values),
         _ => entry.refuse(line, format!("{} is neither a setting's value nor a [[job]] table", quote(key))),
-    }
-}
-
-pub fn scalar(value: &DeValue) -> Option<String> {
-    match value {
-        DeValue::String(text) => Some(text.to_string()),
-        DeValue::Integer(number) => Some(
-            i128::from_str_radix(number.as_str(), number.radix())
-                .map_or_else(|_| number.to_string(), |n| n.to_string()),
-        ),
-        DeValue::Float(number) => Some(number.to_string()),
-        DeValue::Boolean(flag) => Some(flag.to_string()),
-        DeValue::Datetime(_) | DeValue::Array(_) | DeValue::Table(_) => None,
     }
 }

@@ -1,10 +1,11 @@
-//! `{a|b}` and `__file__` in a prompt.
+//! `{a|b}`, `__file__` and `${variable}` in a prompt, with the meaning that Dynamic Prompts gives them.
 
+mod folder;
 mod parse;
 mod template;
 
-use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::str::FromStr;
 
@@ -14,7 +15,11 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 pub use self::template::Template;
 use self::template::{MOST_NESTING, TOO_DEEP};
-use super::read;
+use self::folder::Folders;
+use self::parse::{Parser, Variables, weighted};
+
+/// Files that read variables are parsed anew at each use, which could otherwise double with each level.
+const MOST_PARSED_AGAIN: usize = 64 << 20;
 
 /// What becomes of the wildcards in a prompt and a negative.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,54 +46,65 @@ impl FromStr for Wildcards {
     }
 }
 
-/// The folder of wildcard files. Each is read once.
+/// The wildcard files, each parsed once.
 pub struct Library {
-    folder: PathBuf,
+    folders: Folders,
     files: HashMap<String, Result<Rc<Template>, String>>,
     /// The files that are being read, outermost first.
     open: Vec<String>,
+    /// How often a variable has been read or set. It also numbers them.
+    variable_uses: usize,
+    parsed_again: usize,
 }
 
 impl Library {
-    pub fn new(folder: &Path) -> Self {
-        Self { folder: folder.to_owned(), files: HashMap::new(), open: Vec::new() }
+    pub fn new(folders: &[PathBuf]) -> Self {
+        Self { folders: Folders::new(folders), files: HashMap::new(), open: Vec::new(), variable_uses: 0, parsed_again: 0 }
     }
 
     pub fn parse(&mut self, text: &str) -> Result<Rc<Template>> {
-        parse::parse(text, &mut |name| self.file(name))
+        self.parsed_again = 0;
+        Parser::parse(text, self, &mut Variables::new())
     }
 
     /// Has the files read again when they are next needed.
     pub fn forget(&mut self) {
         self.files.clear();
+        self.folders.forget();
     }
 
-    fn file(&mut self, name: &str) -> Result<Rc<Template>> {
-        if !self.files.contains_key(name) {
-            ensure!(!self.open.iter().any(|open| open == name), "__{name}__ includes itself; remove that line");
-            ensure!(self.open.len() < MOST_NESTING, TOO_DEEP);
-            self.open.push(name.to_owned());
-            let template = self.read(name).map_err(|error| format!("{error:#}"));
-            self.open.pop();
-            self.files.insert(name.to_owned(), template);
+    fn file(&mut self, name: &str, variables: &mut Variables) -> Result<Rc<Template>> {
+        if let Some(known) = self.files.get(name) {
+            return known.clone().map_err(|message| anyhow!(message));
         }
-        self.files[name].clone().map_err(|message| anyhow!(message))
+        ensure!(!self.open.iter().any(|open| open == name), "__{name}__ includes itself; remove that line");
+        ensure!(self.open.len() < MOST_NESTING, TOO_DEEP);
+        self.open.push(name.to_owned());
+        let uses = self.variable_uses;
+        let template = self.read(name, variables);
+        self.open.pop();
+        if uses == self.variable_uses {
+            self.files.insert(name.to_owned(), template.as_ref().cloned().map_err(|error| format!("{error:#}")));
+        }
+        template
     }
 
-    fn read(&mut self, name: &str) -> Result<Rc<Template>> {
-        let is_inside = name.split('/').all(|part| !part.is_empty() && part != "..");
-        ensure!(is_inside, "__{name}__ leads out of the wildcard folder; move the file into it");
-        let path = self.folder.join(format!("{name}.txt"));
-        let shown = path.display();
-        ensure!(
-            path.is_file(),
-            r"__{name}__ needs {shown}; add it, give --wildcard-dir, or write \__{name}__ for the text"
-        );
-        let text = read::text_of(&path)?;
-        let lines = text.lines().map(str::trim).zip(1..).filter(|(line, _)| !line.is_empty() && !line.starts_with('#'));
-        let options = lines.map(|(line, number)| self.parse(line).with_context(|| format!("{shown}, line {number}")));
-        let options = options.collect::<Result<Vec<_>>>()?;
-        ensure!(!options.is_empty(), "{shown} is empty; give it a line for each choice");
+    fn read(&mut self, name: &str, variables: &mut Variables) -> Result<Rc<Template>> {
+        let (lists, uses) = (self.folders.lists(name)?, self.variable_uses);
+        let (mut options, mut seen) = (Vec::new(), HashSet::new());
+        for list in &lists {
+            // A line that a file repeats is that much likelier, but one that several files share counts once.
+            for (number, line) in list.lines.iter().filter(|(_, line)| lists.len() == 1 || seen.insert(line)) {
+                let (weight, text) = weighted(line);
+                let option = Parser::parse(text, self, variables);
+                options.push((weight, option.with_context(|| format!("{}, line {number}", list.path.display()))?));
+            }
+        }
+        if uses != self.variable_uses {
+            self.parsed_again += lists.iter().flat_map(|list| &list.lines).map(|(_, line)| line.len() + 64).sum::<usize>();
+            ensure!(self.parsed_again <= MOST_PARSED_AGAIN, "files with variables are used too often here; flatten them");
+        }
+        ensure!(!options.is_empty(), "{} is empty; give it a line for each choice", lists[0].path.display());
         Template::choice(options)
     }
 }

@@ -1,5 +1,6 @@
 //! A prompt with choices in it, and the texts that it stands for.
 
+use std::collections::HashMap;
 use std::rc::Rc;
 
 use anyhow::{Result, ensure};
@@ -10,11 +11,12 @@ pub const MOST_NESTING: usize = 32;
 pub const TOO_DEEP: &str = "wildcards are nested more than 32 deep; flatten them";
 /// Twice the longest prompt, because the pieces count as well as their bytes.
 const MOST_SIZE: u64 = 128 << 10;
+const MOST_PICKS: usize = 100;
 
 #[derive(Debug)]
 pub struct Template {
     kind: Kind,
-    /// How many combinations there are, or `u64::MAX` if more.
+    /// How many combinations there are, or `u64::MAX` if they cannot be listed.
     pub ways: u64,
     /// The bytes and pieces of the largest expansion. Known beforehand, it bounds the work whatever is drawn.
     pub size: u64,
@@ -25,8 +27,42 @@ pub struct Template {
 enum Kind {
     Text(String),
     Sequence(Vec<Rc<Template>>),
-    /// Each option, with the number of combinations in the options before it.
-    Choice(Vec<(u64, Rc<Template>)>),
+    /// With whether all have one weight.
+    Choice(Vec<Choice>, bool),
+    /// Different options of a choice.
+    Several(Rc<Template>, Picks),
+    /// Draws the value of the variable with this number, and writes nothing.
+    Set(usize, Rc<Template>),
+    Read(usize),
+}
+
+#[derive(Debug)]
+struct Choice {
+    /// The number of combinations in the options before it.
+    before: u64,
+    weight: f64,
+    template: Rc<Template>,
+}
+
+#[derive(Debug)]
+pub struct Picks {
+    pub fewest: usize,
+    pub most: usize,
+    pub separator: String,
+}
+
+/// What decides each choice.
+#[derive(Clone, Copy)]
+enum By {
+    Combination(u64),
+    Chance,
+}
+
+#[derive(Default)]
+struct Writer {
+    text: String,
+    variables: HashMap<usize, String>,
+    chance: u128,
 }
 
 impl Template {
@@ -42,63 +78,156 @@ impl Template {
         let ways = parts.iter().fold(1, |ways: u64, part| ways.saturating_mul(part.ways));
         let size = parts.iter().fold(1, |size: u64, part| size.saturating_add(part.size));
         ensure!(size <= MOST_SIZE, "the wildcards can make a prompt of over {} KiB; use fewer", MOST_SIZE >> 10);
-        let nesting = parts.iter().map(|part| part.nesting).max().unwrap_or(0);
-        Ok(Rc::new(Self { kind: Kind::Sequence(parts), ways, size, nesting }))
+        // Variables can nest sequences without any braces.
+        let nesting = parts.iter().map(|part| part.nesting + usize::from(matches!(part.kind, Kind::Sequence(_)))).max();
+        ensure!(nesting <= Some(MOST_NESTING), TOO_DEEP);
+        Ok(Rc::new(Self { kind: Kind::Sequence(parts), ways, size, nesting: nesting.unwrap_or(0) }))
     }
 
-    pub(super) fn choice(options: Vec<Rc<Self>>) -> Result<Rc<Self>> {
-        let size = options.iter().map(|option| option.size).max().unwrap_or(0) + 1;
-        let nesting = options.iter().map(|option| option.nesting).max().unwrap_or(0) + 1;
+    /// An option without a weight has the weight 1.
+    pub(super) fn choice(mut options: Vec<(Option<f64>, Rc<Self>)>) -> Result<Rc<Self>> {
+        options.retain(|(weight, _)| *weight != Some(0.0));
+        ensure!(!options.is_empty(), "every choice has the weight 0; raise one");
+        let size = options.iter().map(|(_, option)| option.size).max().unwrap_or(0) + 1;
+        let nesting = options.iter().map(|(_, option)| option.nesting).max().unwrap_or(0) + 1;
         ensure!(nesting <= MOST_NESTING, TOO_DEEP);
         let mut ways = 0_u64;
-        let counted = |option: Rc<Self>| {
+        let counted = |(weight, template): (Option<f64>, Rc<Self>)| {
             let before = ways;
-            ways = ways.saturating_add(option.ways);
-            (before, option)
+            ways = ways.saturating_add(template.ways);
+            Choice { before, weight: weight.unwrap_or(1.0), template }
         };
-        let kind = Kind::Choice(options.into_iter().map(counted).collect());
-        Ok(Rc::new(Self { kind, ways, size, nesting }))
+        let options: Vec<_> = options.into_iter().map(counted).collect();
+        let is_even = options.iter().all(|option| option.weight == options[0].weight);
+        Ok(Rc::new(Self { kind: Kind::Choice(options, is_even), ways, size, nesting }))
+    }
+
+    pub(super) fn several(mut choice: Rc<Self>, picks: Picks) -> Result<Rc<Self>> {
+        // `{2$$__colours__}` picks from the file.
+        if let [only] = choice.options()
+            && !only.template.options().is_empty()
+        {
+            choice = only.template.clone();
+        }
+        let count = choice.options().len();
+        let (fewest, most) = (picks.fewest.min(count), picks.most.min(count));
+        ensure!(most <= MOST_PICKS, "{{N$$...}} picks at most {MOST_PICKS}; give a lower bound");
+        let ways = match choice.ways == count as u64 {
+            true => (fewest..=most).fold(0, |ways: u64, picked| ways.saturating_add(orders(count, picked))),
+            false => u64::MAX,
+        };
+        let (size, nesting) = (1 + most as u64 * (choice.size + picks.separator.len() as u64), choice.nesting);
+        ensure!(size <= MOST_SIZE, "the wildcards can make a prompt of over {} KiB; use fewer", MOST_SIZE >> 10);
+        Ok(Rc::new(Self { kind: Kind::Several(choice, Picks { fewest, most, ..picks }), ways, size, nesting }))
+    }
+
+    /// What sets a variable to one draw of `value`, and what reads it.
+    pub(super) fn drawn_once(number: usize, value: Rc<Self>) -> (Rc<Self>, Rc<Self>) {
+        let Self { ways, size, nesting, .. } = *value;
+        let read = value.only_text().map_or_else(|| Rc::new(Self { kind: Kind::Read(number), ways: 1, size, nesting: 0 }), Self::text);
+        (Rc::new(Self { kind: Kind::Set(number, value), ways, size: size + 1, nesting: nesting + 1 }), read)
+    }
+
+    /// Its text, if nothing in it is drawn.
+    pub(super) fn only_text(&self) -> Option<String> {
+        match &self.kind {
+            Kind::Text(text) => Some(text.clone()),
+            Kind::Sequence(parts) => parts.iter().map(|part| part.only_text()).collect(),
+            _ => None,
+        }
+    }
+
+    fn options(&self) -> &[Choice] {
+        if let Kind::Choice(options, _) = &self.kind { options } else { &[] }
     }
 
     /// Combination `index` of [`ways`](Self::ways). The last choice in the text changes fastest.
     pub fn nth(&self, index: u64) -> String {
-        let mut text = String::new();
-        self.write_nth(index, &mut text);
-        text
+        let mut writer = Writer::default();
+        writer.write(self, By::Combination(index));
+        writer.text
     }
 
-    /// One text, with each choice drawn evenly. A key gives the same text in every release.
+    /// One text, with each choice drawn by its weight. A key gives the same text in every release.
     pub fn draw(&self, key: u128) -> String {
-        let (mut text, mut state) = (String::new(), key);
-        self.write_drawn(&mut state, &mut text);
-        text
+        let mut writer = Writer { chance: key, ..Writer::default() };
+        writer.write(self, By::Chance);
+        writer.text
     }
+}
 
-    fn write_nth(&self, index: u64, text: &mut String) {
-        match &self.kind {
-            Kind::Text(piece) => text.push_str(piece),
-            Kind::Sequence(parts) => {
-                let mut ways_after = self.ways;
+/// In how many orders `picked` of `count` things can be taken.
+fn orders(count: usize, picked: usize) -> u64 {
+    (0..picked).fold(1, |ways: u64, taken| ways.saturating_mul((count - taken) as u64))
+}
+
+impl Writer {
+    fn write(&mut self, template: &Template, by: By) {
+        match (&template.kind, by) {
+            (Kind::Text(piece), _) => self.text.push_str(piece),
+            (Kind::Sequence(parts), By::Chance) => parts.iter().for_each(|part| self.write(part, by)),
+            (Kind::Sequence(parts), By::Combination(index)) => {
+                let mut ways_after = template.ways;
                 for part in parts {
                     ways_after /= part.ways;
-                    part.write_nth(index / ways_after % part.ways, text);
+                    self.write(part, By::Combination(index / ways_after % part.ways));
                 }
             }
-            Kind::Choice(options) => {
-                let (before, option) = &options[options.partition_point(|(before, _)| *before <= index) - 1];
-                option.write_nth(index - before, text);
+            (Kind::Choice(options, _), By::Combination(index)) => {
+                let option = &options[options.partition_point(|option| option.before <= index) - 1];
+                self.write(&option.template, By::Combination(index - option.before));
             }
+            (Kind::Choice(options, is_even), By::Chance) => {
+                let at = if *is_even { self.below(options.len()) } else { self.by_weight(options.iter()) };
+                self.write(&options[at].template, by);
+            }
+            (Kind::Several(choice, picks), _) => self.write_several(choice.options().iter().collect(), picks, by),
+            (Kind::Set(number, value), _) => {
+                let start = self.text.len();
+                self.write(value, by);
+                self.variables.insert(*number, self.text.split_off(start));
+            }
+            (Kind::Read(number), _) => self.text.extend(self.variables.get(number).map(String::as_str)),
         }
     }
 
-    fn write_drawn(&self, state: &mut u128, text: &mut String) {
-        match &self.kind {
-            Kind::Text(piece) => text.push_str(piece),
-            Kind::Sequence(parts) => parts.iter().for_each(|part| part.write_drawn(state, text)),
-            Kind::Choice(options) => {
-                *state = digest([state.to_le_bytes()]);
-                options[(*state % options.len() as u128) as usize].1.write_drawn(state, text);
+    fn write_several(&mut self, mut left: Vec<&Choice>, Picks { fewest, most, separator }: &Picks, mut by: By) {
+        let mut count = *fewest;
+        match &mut by {
+            By::Chance => count += self.below(most - fewest + 1),
+            By::Combination(index) => {
+                while let Some(rest) = index.checked_sub(orders(left.len(), count)) {
+                    (*index, count) = (rest, count + 1);
+                }
             }
         }
+        for taken in 0..count {
+            self.text.push_str(if taken == 0 { "" } else { separator });
+            let (at, within) = match &mut by {
+                By::Chance => (self.by_weight(left.iter().copied()), By::Chance),
+                By::Combination(index) => {
+                    let ways_after = orders(left.len() - 1, count - taken - 1);
+                    let at = *index / ways_after;
+                    *index %= ways_after;
+                    (at as usize, By::Combination(0))
+                }
+            };
+            self.write(&left.remove(at).template, within);
+        }
+    }
+
+    fn below(&mut self, count: usize) -> usize {
+        self.chance = digest([self.chance.to_le_bytes()]);
+        (self.chance % count as u128) as usize
+    }
+
+    fn by_weight<'a>(&mut self, options: impl Iterator<Item = &'a Choice> + Clone) -> usize {
+        const FINENESS: usize = 1 << 30;
+        let mut rest = options.clone().map(|option| option.weight).sum::<f64>() * self.below(FINENESS) as f64 / FINENESS as f64;
+        let mut is_passed = |option: &&Choice| {
+            rest -= option.weight;
+            rest >= 0.0
+        };
+        options.clone().take_while(|option| is_passed(option)).count().min(options.count() - 1)
     }
 }

@@ -1,0 +1,31 @@
+//! Ctrl-C, and the signals that ask the program to end.
+
+use std::sync::Arc;
+
+use animaflow_pipeline::files;
+use anyhow::Result;
+
+use crate::progress::Progress;
+
+const INTERRUPTED: i32 = 130;
+
+#[cfg(unix)]
+pub fn listen(progress: Arc<Progress>) -> Result<()> {
+    use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+    let heard = [SIGINT, SIGTERM, SIGHUP].into_iter().filter(|&signal| !animaflow_ops::is_signal_ignored(signal));
+    let mut signals = signal_hook::iterator::Signals::new(heard)?;
+    std::thread::spawn(move || signals.forever().for_each(|signal| respond(&progress, signal == SIGINT)));
+    Ok(())
+}
+
+#[cfg(not(unix))]
+pub fn listen(progress: Arc<Progress>) -> Result<()> {
+    Ok(ctrlc::set_handler(move || respond(&progress, true))?)
+}
+
+fn respond(progress: &Progress, is_ctrl_c: bool) {
+    if !(is_ctrl_c && progress.cancel()) {
+        progress.clear();
+        files::exit_between_writes(INTERRUPTED)
+    }
+}

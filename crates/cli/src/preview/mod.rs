@@ -1,0 +1,123 @@
+//! The forming picture, in the terminal or in a file. A thread of its own draws it, so sampling never waits.
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Sender};
+use std::time::{Duration, Instant};
+
+use animaflow_pipeline::codec::{self, Encoding, Extras};
+use animaflow_pipeline::{Blame, Estimate, Event, Observer, files};
+use anyhow::Result;
+use image::RgbImage;
+
+use self::screen::Screen;
+use crate::progress::Progress;
+
+mod screen;
+
+/// Faster frames would only flicker.
+const FRAME_TIME: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+pub struct PreviewFlags {
+    /// Whether a terminal shows the picture as it forms
+    #[arg(long, value_name = "auto|off", default_value = "auto", value_parser = ["auto", "off"], hide_possible_values = true, ignore_case = true)]
+    preview: String,
+    /// Also keep the forming picture in this PNG, which is replaced after each step
+    #[arg(long, value_name = "FILE")]
+    preview_file: Option<PathBuf>,
+}
+
+enum Message {
+    Estimate(Estimate),
+    Sampling { done: usize, total: usize },
+    Stage(String),
+    /// It is dropped once all before it has been dealt with.
+    Barrier(#[allow(dead_code)] Sender<()>),
+}
+
+/// Passes events on to the [`Progress`], and shows the estimates.
+pub struct Watcher {
+    progress: Arc<Progress>,
+    screen: Option<Screen>,
+    /// Progress goes the same way, since its bar would wait for a frame that is being written.
+    drawer: Option<Sender<Message>>,
+}
+
+impl Watcher {
+    pub fn start(flags: &PreviewFlags, progress: Arc<Progress>) -> Result<Self> {
+        let is_terminal = io::stderr().is_terminal() && std::env::var("TERM").ok().is_none_or(|kind| kind != "dumb");
+        let screen = (is_terminal && flags.preview.eq_ignore_ascii_case("auto")).then(Screen::of_this_terminal);
+        let file = flags.preview_file.clone();
+        file.as_deref().map(files::check_writable).transpose().blame_input()?;
+        let drawer = (screen.is_some() || file.is_some()).then(|| {
+            let ((sender, receiver), progress, mut drawn) = (mpsc::channel(), progress.clone(), None::<Instant>);
+            std::thread::spawn(move || {
+                while let Ok(first) = receiver.recv() {
+                    let messages: Vec<_> = [first].into_iter().chain(receiver.try_iter()).collect();
+                    let newest = messages.iter().rposition(|message| matches!(message, Message::Estimate(_)));
+                    for (at, message) in messages.into_iter().enumerate() {
+                        match message {
+                            Message::Sampling { done, total } => progress.event(Event::Sampling { done, total }),
+                            Message::Stage(name) => progress.event(Event::Stage(&name)),
+                            Message::Estimate(estimate) if Some(at) == newest => {
+                                let screen = screen.filter(|_| drawn.is_none_or(|then| then.elapsed() > FRAME_TIME));
+                                drawn = screen.map(|_| Instant::now()).or(drawn);
+                                if let Err(error) = draw(&estimate, screen, file.as_ref(), &progress) {
+                                    progress.notice(&format!("no preview: {error:#}"));
+                                }
+                            }
+                            Message::Estimate(_) | Message::Barrier(_) => {}
+                        }
+                    }
+                }
+            });
+            sender
+        });
+        Ok(Self { progress, screen, drawer })
+    }
+
+    /// Shows a finished picture, which stays.
+    pub fn show(&self, pixels: &RgbImage) {
+        if let Some(Ok((frame, _))) = self.screen.map(|screen| screen.frame(pixels)) {
+            self.progress.paint(&frame, String::new());
+        }
+    }
+}
+
+fn draw(estimate: &Estimate, screen: Option<Screen>, file: Option<&PathBuf>, progress: &Progress) -> Result<()> {
+    let pixels = estimate.pixels()?;
+    if let Some((frame, eraser)) = screen.map(|screen| screen.frame(&pixels)).transpose()? {
+        progress.paint(&frame, eraser);
+    }
+    file.map_or(Ok(()), |file| files::replace(file, &codec::encode(&pixels.into(), Encoding::default(), Extras::default())?))
+}
+
+impl Observer for Watcher {
+    fn event(&self, event: Event) {
+        match (&self.drawer, event) {
+            (Some(drawer), Event::Sampling { done, total }) => drop(drawer.send(Message::Sampling { done, total })),
+            (Some(drawer), Event::Stage(name)) => drop(drawer.send(Message::Stage(name.to_owned()))),
+            (Some(drawer), Event::Idle) => {
+                let (barrier, passed) = mpsc::channel();
+                drop(drawer.send(Message::Barrier(barrier)));
+                let _ = passed.recv();
+                self.progress.event(event);
+            }
+            _ => self.progress.event(event),
+        }
+    }
+
+    fn wants_estimates(&self) -> bool {
+        self.drawer.is_some()
+    }
+
+    fn estimate(&self, estimate: Estimate) {
+        self.drawer.as_ref().map(|drawer| drawer.send(Message::Estimate(estimate)));
+    }
+
+    fn is_cancelled(&self) -> bool {
+        self.progress.is_cancelled()
+    }
+}

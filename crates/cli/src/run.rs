@@ -1,0 +1,46 @@
+//! What batches and sweeps share: their flags, and the answers on standard output.
+
+use animaflow_pipeline::DeviceChoice;
+use animaflow_pipeline::codec::Encoding;
+use animaflow_study::run::{Origin, Run, Saved, Shard};
+use anyhow::Result;
+
+use crate::output::SaveFlags;
+use crate::setup::Setup;
+
+#[derive(clap::Args)]
+pub struct RunFlags {
+    /// Make part I of N, beside other processes that use the same folder
+    #[arg(long, value_name = "I/N")]
+    pub shard: Option<Shard>,
+    #[command(flatten)]
+    pub save: SaveFlags,
+}
+
+impl RunFlags {
+    /// Gives `work` a run that prints its answers. A script that feeds a stream gets a line for a failure too, since it
+    /// must not wait for ever.
+    pub fn drive(
+        &self,
+        device: DeviceChoice,
+        Setup { config, progress }: &Setup,
+        is_stream: bool,
+        work: impl FnOnce(&Run) -> Result<()>,
+    ) -> Result<()> {
+        let answer = &|origin: &Origin, outcome: &Result<Saved>| {
+            if let Err(error) = outcome {
+                progress.message(&format!("error: {}: {error:#}", origin.place));
+            }
+            match outcome {
+                Ok(_) if origin.is_reference => Ok(()),
+                Err(_) if origin.line.is_none() => Ok(()),
+                _ if self.save.json => progress.result(&origin.answer(outcome).to_string()),
+                Ok(saved) => progress.result(&saved.path.to_string_lossy()),
+                Err(_) if is_stream => progress.result(""),
+                Err(_) => Ok(()),
+            }
+        };
+        let (shard, save, observer) = (self.shard, self.save.options(Encoding::default()), progress.clone());
+        work(&Run { shard, device, config: config.clone(), save, skip_deleted: false, observer, begin: &|_| {}, answer })
+    }
+}

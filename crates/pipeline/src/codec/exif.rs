@@ -1,0 +1,71 @@
+//! Texts in Exif, where JPEG and WebP keep them.
+//!
+//! `parameters` is the user comment, as in the WebUIs. Any other text is `KEYWORD:TEXT`: ComfyUI puts each in a tag of
+//! its own, such as the camera's model, and ours are in the maker's note, where no viewer takes them for a caption.
+
+use std::io::Cursor;
+
+use anyhow::Result;
+use exif::experimental::Writer;
+use exif::{Context, Field, In, Reader, Tag, Value};
+
+use super::PARAMETERS;
+
+const UNICODE: &[u8; 8] = b"UNICODE\0";
+/// Pillow puts a comment among the picture's own tags unless it is told otherwise.
+const COMMENTS: [Tag; 2] = [Tag::UserComment, Tag(Context::Tiff, Tag::UserComment.1)];
+const UNDER_KEYWORDS: [Tag; 4] = [Tag::MakerNote, Tag::Model, Tag::Make, Tag::ImageDescription];
+
+pub fn write(texts: &[(&str, String)]) -> Result<Vec<u8>> {
+    let (mut comment, mut note) = (Vec::new(), Vec::new());
+    for (keyword, text) in texts {
+        match *keyword {
+            PARAMETERS => comment.extend(UNICODE.iter().copied().chain(text.encode_utf16().flat_map(u16::to_be_bytes))),
+            _ => note.extend(format!("{keyword}:{text}\0").bytes()),
+        }
+    }
+    let filled = [(Tag::MakerNote, note), (Tag::UserComment, comment)].into_iter().filter(|(_, bytes)| !bytes.is_empty());
+    let field = |(tag, bytes)| Field { tag, ifd_num: In::PRIMARY, value: Value::Undefined(bytes, 0) };
+    let fields: Vec<_> = filled.map(field).collect();
+    let (mut writer, mut bytes) = (Writer::new(), Cursor::new(Vec::new()));
+    fields.iter().for_each(|field| writer.push_field(field));
+    // Big-endian, because Civitai and the WebUIs take the comment to be so whatever the header says.
+    writer.write(&mut bytes, false)?;
+    Ok(bytes.into_inner())
+}
+
+/// The first text under this keyword. Cameras write faulty Exif, which is read as far as it goes.
+pub fn text(bytes: &[u8], keyword: &str) -> Option<String> {
+    let tiff = bytes.strip_prefix(b"Exif\0\0").unwrap_or(bytes).to_vec();
+    let exif = Reader::new().continue_on_error(true).read_raw(tiff);
+    let exif = exif.or_else(|error| error.distill_partial_result(drop)).ok()?;
+    let bytes = |tag: &Tag| match &exif.get_field(*tag, In::PRIMARY)?.value {
+        Value::Undefined(bytes, _) | Value::Byte(bytes) => Some(bytes.clone()),
+        Value::Ascii(texts) => Some(texts.join(&0)),
+        _ => None,
+    };
+    if keyword == PARAMETERS {
+        let text = comment(&COMMENTS.iter().find_map(bytes)?);
+        return Some(text.trim_matches('\0').to_owned()).filter(|text| !text.trim().is_empty());
+    }
+    let under_keyword = |entry: &str| {
+        let (_, text) = entry.split_once(':').filter(|(start, _)| start.eq_ignore_ascii_case(keyword))?;
+        Some(text.to_owned())
+    };
+    let mut values = UNDER_KEYWORDS.iter().filter_map(bytes);
+    values.find_map(|value| String::from_utf8_lossy(&value).split('\0').find_map(under_keyword))
+}
+
+/// Eight bytes name the encoding. Programs disagree on UTF-16's byte order, but settings hold many ASCII letters, whose
+/// zero bytes show it.
+fn comment(bytes: &[u8]) -> String {
+    let Some(wide) = bytes.strip_prefix(UNICODE) else {
+        let text = bytes.strip_prefix(b"ASCII\0\0\0").unwrap_or(bytes);
+        return String::from_utf8_lossy(text).into_owned();
+    };
+    let (pairs, _) = wide.as_chunks::<2>();
+    let zeros = |at: usize| pairs.iter().filter(|pair| pair[at] == 0).count();
+    let unit = if zeros(1) > zeros(0) { u16::from_le_bytes } else { u16::from_be_bytes };
+    let units: Vec<_> = pairs.iter().copied().map(unit).collect();
+    String::from_utf16_lossy(&units).trim_start_matches('\u{feff}').to_owned()
+}

@@ -1,0 +1,88 @@
+//! Pixels, from files as cameras and editors save them.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Cursor, Seek};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use image::metadata::Orientation;
+use image::{DynamicImage, ImageDecoder, ImageReader};
+
+use super::{Format, jpeg};
+use crate::Blame;
+
+pub(super) const MOST_BYTES: u64 = 512 << 20;
+pub(super) const DAMAGED: &str = "the picture is damaged; copy or save it again";
+const NOT_A_PICTURE: &str = "it is not a PNG, JPEG or WebP picture; convert it to one of these";
+const MOST_PIXELS: u64 = 256_000_000;
+const LONGEST_SIDE: u32 = 32_768;
+
+pub struct Decoded {
+    /// Turned upright, with the file's own depth and transparency.
+    pub pixels: DynamicImage,
+    pub format: Format,
+    /// The ICC colour profile.
+    pub profile: Option<Vec<u8>>,
+}
+
+/// An error names the file and is the user's.
+pub fn read(path: &Path) -> Result<Decoded> {
+    read_bytes(path).and_then(|bytes| decode(&bytes)).with_context(|| path.display().to_string()).blame_input()
+}
+
+/// The width and height that [`read`] would give, without unpacking the pixels.
+pub fn size(path: &Path) -> Result<(u32, u32)> {
+    let size = || {
+        check_file(path)?;
+        let mut file = BufReader::new(File::open(path).context("cannot read it")?);
+        upright_size(&mut decoder(format_of(&mut file)?, file)?)
+    };
+    size().with_context(|| path.display().to_string()).blame_input()
+}
+
+pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
+    check_file(path)?;
+    std::fs::read(path).context("cannot read it")
+}
+
+pub fn decode(mut bytes: &[u8]) -> Result<Decoded> {
+    let format = format_of(&mut bytes)?;
+    ensure!(format != Format::Jpeg || jpeg::is_whole(bytes), "the picture is cut short; copy or save it again");
+    let mut decoder = decoder(format, Cursor::new(bytes))?;
+    let (width, height) = decoder.dimensions();
+    ensure!(
+        u64::from(width) * u64::from(height) <= MOST_PIXELS && width.max(height) <= LONGEST_SIDE,
+        "it is {width}x{height}; reduce it to {} megapixels and {LONGEST_SIDE} a side",
+        MOST_PIXELS / 1_000_000
+    );
+    let orientation = decoder.orientation().context(DAMAGED)?;
+    let profile = decoder.icc_profile().context(DAMAGED)?;
+    let mut pixels = DynamicImage::from_decoder(decoder).context(DAMAGED)?;
+    pixels.apply_orientation(orientation);
+    Ok(Decoded { pixels, format, profile })
+}
+
+fn check_file(path: &Path) -> Result<()> {
+    let about = path.metadata().context("cannot read it")?;
+    ensure!(about.is_file(), "it is not a file; name a PNG, JPEG or WebP file");
+    ensure!(about.len() <= MOST_BYTES, "it is over {} MiB; save it smaller", MOST_BYTES >> 20);
+    Ok(())
+}
+
+/// Leaves the file where it was.
+pub(super) fn format_of(file: &mut impl BufRead) -> Result<Format> {
+    Format::of_bytes(file.fill_buf().context("cannot read it")?).context(NOT_A_PICTURE)
+}
+
+pub(super) fn decoder<'a>(format: Format, file: impl BufRead + Seek + 'a) -> Result<impl ImageDecoder + 'a> {
+    ImageReader::with_format(file, format.in_image_crate()).into_decoder().context(DAMAGED)
+}
+
+fn upright_size(decoder: &mut impl ImageDecoder) -> Result<(u32, u32)> {
+    use Orientation::{Rotate90, Rotate90FlipH, Rotate270, Rotate270FlipH};
+    let (width, height) = decoder.dimensions();
+    Ok(match decoder.orientation().context(DAMAGED)? {
+        Rotate90 | Rotate270 | Rotate90FlipH | Rotate270FlipH => (height, width),
+        _ => (width, height),
+    })
+}

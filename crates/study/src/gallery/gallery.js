@@ -1,0 +1,76 @@
+
+// The gallery's grid. Only the rows near the window exist, so any number of pictures opens at once.
+
+const grid = byId("grid");
+const tiles = new Map();
+let shown = pictures;
+let columns = 1;
+
+function thumbnailOf(picture) {
+  const isLarge = Math.max(...picture.size) > Number(grid.dataset.side);
+  return isLarge ? `${grid.dataset.thumbnails}/${picture.id}.jpg` : linkTo(picture.file);
+}
+
+function newTile(picture) {
+  const caption = settingOf(picture, "prompt") || picture.file;
+  const image = element("img", { src: thumbnailOf(picture), alt: picture.file });
+  image.addEventListener("error", () => (image.src = linkTo(picture.file)), { once: true });
+  const tile = element("div", { className: "tile" });
+  tile.append(element("a", { href: linkTo(picture.file), title: caption }, image), element("small", {}, caption));
+  return equip(tile, picture, picture);
+}
+
+function rowHeight() {
+  if (tiles.size === 0) grid.append(tiles.set(shown[0], newTile(shown[0])).get(shown[0]));
+  return grid.firstElementChild.getBoundingClientRect().height + parseFloat(getComputedStyle(grid).rowGap);
+}
+
+function draw() {
+  const height = shown.length > 0 ? rowHeight() : 1;
+  columns = getComputedStyle(grid).gridTemplateColumns.split(" ").length;
+  const rows = Math.ceil(shown.length / columns);
+  grid.style.height = `${rows * height}px`;
+  const above = -grid.getBoundingClientRect().top;
+  const first = Math.max(0, Math.floor((above - innerHeight / 2) / height));
+  const end = Math.max(first + 1, Math.ceil((above + innerHeight * 2) / height));
+  const near = new Set(shown.slice(first * columns, end * columns));
+  grid.style.paddingTop = `${first * height}px`;
+  for (const [picture, tile] of tiles) {
+    if (!near.has(picture) && tiles.delete(picture)) tile.remove();
+  }
+  // Tiles that stay are not moved, or they would lose the focus.
+  let next = grid.firstElementChild;
+  for (const picture of near) {
+    if (tiles.has(picture)) next = tiles.get(picture).nextElementSibling;
+    else grid.insertBefore(tiles.set(picture, newTile(picture)).get(picture), next);
+  }
+}
+
+// Every tile has the shape of the median picture.
+const shapes = Float64Array.from(pictures, ({ size }) => size[0] / size[1]).sort();
+grid.style.setProperty("--shape", Math.min(Math.max(shapes[shapes.length >> 1] || 1, 0.5), 2));
+addEventListener("scroll", draw, { passive: true });
+addEventListener("resize", draw);
+
+startViewer({
+  tileSize: 200,
+  resized: draw,
+  filter(matches) {
+    shown = matches;
+    draw();
+  },
+  describe(picture) {
+    return { picture, preview: thumbnailOf(picture), label: `${shown.indexOf(picture) + 1} of ${shown.length}` };
+  },
+  neighbour(picture, key) {
+    const by = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -columns, ArrowDown: columns }[key];
+    return shown[shown.indexOf(picture) + by];
+  },
+  tileOf(picture) {
+    if (!tiles.has(picture) && shown.includes(picture)) {
+      scrollTo(0, grid.offsetTop + Math.floor(shown.indexOf(picture) / columns) * rowHeight() - innerHeight / 3);
+      draw();
+    }
+    return tiles.get(picture);
+  },
+});

@@ -1,0 +1,36 @@
+
+// The report's grids. A place is a tile, and the keys move along its table. A search dims tiles, so the grid keeps its shape.
+
+const tables = [...document.querySelectorAll(".gallery table")];
+const tiles = [...document.querySelectorAll(".tile[data-card]")];
+const pictureOf = (tile) => pictures[tile.dataset.card];
+const linesOf = (head) => [...(head?.querySelectorAll(":scope > div, small") ?? [])].map((line) => line.textContent);
+tiles.forEach((tile) => equip(tile, pictureOf(tile), tile));
+
+startViewer({
+  tileSize: Math.min(Number(tiles[0]?.querySelector("img").getAttribute("width")) || 200, 256),
+  hasSheets: tables.length > 1,
+  resized() {},
+  filter(matches) {
+    const found = new Set(matches);
+    tiles.forEach((tile) => tile.classList.toggle("dim", !found.has(pictureOf(tile))));
+  },
+  describe(tile) {
+    const [cell, table] = [tile.closest("td"), tile.closest("table")];
+    const heads = [cell.parentElement.cells[0], table.rows[0].cells[cell.cellIndex], tile];
+    const reference = tile.dataset.reference && { link: tile.dataset.reference };
+    return { picture: pictureOf(tile), preview: tile.querySelector("img").src, label: heads.flatMap(linesOf).join("\n"), reference };
+  },
+  neighbour(tile, key) {
+    const cell = tile.closest("td");
+    const at = [tables.indexOf(tile.closest("table")), cell.parentElement.rowIndex, cell.cellIndex];
+    const [axis, by] = { PageUp: [0, -1], PageDown: [0, 1], ArrowUp: [1, -1], ArrowDown: [1, 1], ArrowLeft: [2, -1], ArrowRight: [2, 1] }[key];
+    for (;;) {
+      at[axis] += by;
+      const next = tables[at[0]]?.rows[at[1]]?.cells[at[2]];
+      const found = next?.querySelector(".tile[data-card]:not(.dim)");
+      if (found || !next) return found;
+    }
+  },
+  tileOf: (tile) => tile,
+});

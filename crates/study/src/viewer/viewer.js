@@ -1,0 +1,206 @@
+
+// The bar and the full-size view. A page calls startViewer with what is its own:
+//   tileSize, resized()     the width of a tile at first, and what to do when it changes
+//   filter(matches)         shows these pictures
+//   describe(place)         { picture, preview, label, reference } for a place, which is whatever the page likes
+//   neighbour(place, key)   where a key leads, if anywhere
+//   tileOf(place)           its element
+//   hasSheets               whether Page Up and Page Down lead anywhere
+// A user's text reaches the document only as text, never as markup.
+
+const byId = (id) => document.getElementById(id);
+const { settings, cards: pictures } = JSON.parse(byId("cards").textContent);
+const picks = new Picks();
+const isWindows = navigator.userAgent.includes("Windows");
+const equipped = new WeakMap();
+const MOVES = ["ArrowLeft", "ArrowRight", "ArrowUp", "ArrowDown", "PageUp", "PageDown"];
+const viewer = byId("viewer");
+let page, place, isFlipped;
+
+const linkTo = (file) => `./${file.split("/").map(encodeURIComponent).join("/")}`;
+const settingOf = (picture, name) => picture.settings.map((number) => settings[number]).find(([each]) => each === name)?.[1];
+const isPressed = (button) => button.getAttribute("aria-pressed") === "true";
+const press = (button, isDown) => button.setAttribute("aria-pressed", isDown);
+
+function element(name, properties, ...children) {
+  const made = Object.assign(document.createElement(name), properties);
+  made.append(...children);
+  return made;
+}
+
+// Gives a tile its star, and lets it open the full-size view.
+function equip(tile, picture, itsPlace) {
+  const star = element("button", { title: "Pick", onclick: () => togglePick(picture) }, "★");
+  press(star, picks.has(picture));
+  equipped.set(star, picture);
+  tile.querySelector("a").after(star);
+  tile.querySelector("a").addEventListener("click", (event) => {
+    if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    show(itsPlace);
+  });
+  return tile;
+}
+
+// Only the browser knows where the folder is by now.
+function pathOf(file) {
+  if (location.protocol !== "file:") return file;
+  const path = decodeURIComponent(new URL(linkTo(file), location).pathname);
+  return location.host ? `//${location.host}${path}` : path.replace(/^\/(?=[a-z]:)/i, "");
+}
+
+function optionsOf(picture) {
+  const options = picture.remake.map((number) => settings[number]);
+  return options.map(([name, value]) => [name, name === "from" ? pathOf(value) : value]);
+}
+
+function say(text) {
+  byId(viewer.open ? "said" : "advice").textContent = text;
+}
+
+function togglePick(picture) {
+  if (!picks.set(picture, !picks.has(picture))) say("This browser will not keep picks. Export them before you leave.");
+  showPicks();
+}
+
+function showPicks() {
+  const count = pictures.filter((picture) => picks.has(picture)).length;
+  byId("only-picks").textContent = `★ ${count} ${count === 1 ? "pick" : "picks"}`;
+  byId("export").disabled = byId("clear").disabled = count === 0;
+  for (const star of document.querySelectorAll(".tile button")) press(star, picks.has(equipped.get(star)));
+  if (viewer.open) press(byId("pick"), picks.has(page.describe(place).picture));
+}
+
+function exportPicks() {
+  const picked = pictures.filter((picture) => picks.has(picture));
+  const bare = picked.filter((picture) => picture.remake.length === 0).map((picture) => picture.file);
+  const lines = bare.length > 0 ? [`Left out, as they hold no settings: ${bare.join(", ")}`] : [];
+  if (bare.length < picked.length) {
+    const text = promptFileFor(picked.filter((picture) => picture.remake.length > 0).map(optionsOf));
+    const href = URL.createObjectURL(new Blob([text], { type: "application/toml" }));
+    element("a", { href, download: "picks.toml" }).click();
+    lines.unshift("To remake them larger: animaflow batch picks.toml -o best --hires 1.5");
+  }
+  say(lines.join("\n"));
+}
+
+function show(next, flipped = false) {
+  [place, isFlipped] = [next, flipped];
+  const { picture, preview, label, reference } = page.describe(place);
+  const full = byId("full");
+  const source = isFlipped ? reference : { link: linkTo(picture.file), preview };
+  byId("badge").textContent = isFlipped ? "reference" : "";
+  full.onerror = () => {
+    full.onerror = null;
+    byId("badge").textContent += " (the file is gone)";
+    full.src = source.preview ?? "";
+  };
+  full.src = source.link;
+  byId("label").textContent = label;
+  Object.assign(byId("file"), { href: linkTo(picture.file), textContent: picture.file });
+  const rows = picture.settings.map((number) => settings[number]);
+  byId("settings").replaceChildren(...rows.flatMap(([name, value]) => [element("dt", {}, name), element("dd", {}, value)]));
+  byId("command").textContent = commandFor(optionsOf(picture), isWindows);
+  byId("command").hidden = byId("copy").disabled = picture.remake.length === 0;
+  byId("flip").hidden = !reference;
+  press(byId("flip"), isFlipped);
+  press(byId("pick"), picks.has(picture));
+  byId("said").textContent = "";
+  for (const key of MOVES) {
+    const [button, neighbour] = [viewer.querySelector(`[data-key=${key}]`), page.neighbour(place, key)];
+    button.disabled = !neighbour;
+    // Loaded now, it shows at once when it is asked for.
+    if (neighbour) new Image().src = linkTo(page.describe(neighbour).picture.file);
+  }
+  if (!viewer.open) viewer.showModal();
+}
+
+async function copyCommand() {
+  try {
+    await navigator.clipboard.writeText(byId("command").textContent);
+    say(isWindows ? "Copied, for PowerShell." : "Copied.");
+  } catch {
+    getSelection().selectAllChildren(byId("command"));
+    say("The command is selected. Press Ctrl+C to copy it.");
+  }
+}
+
+// Whether the key means anything in the full-size view.
+function act(key) {
+  const { picture, reference } = page.describe(place);
+  if (MOVES.includes(key)) show(page.neighbour(place, key) ?? place);
+  else if (key === "p") togglePick(picture);
+  else if (key === "c" && picture.remake.length > 0) copyCommand();
+  else if (key === "r" && reference) show(place, !isFlipped);
+  else if (key === "Escape") viewer.close();
+  else return false;
+  return true;
+}
+
+function onKey(event) {
+  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  // A keyboard without Latin letters still has their places.
+  const letter = /^[a-z]$/i.test(event.key) ? event.key : /^Key(.)$/.exec(event.code)?.[1];
+  if (viewer.open) {
+    if (act(letter?.toLowerCase() ?? event.key)) event.preventDefault();
+  } else if (event.key === "/" && event.target !== byId("search")) {
+    event.preventDefault();
+    byId("search").select();
+  }
+}
+
+function startViewer(own) {
+  page = own;
+  const [search, size, onlyPicks] = ["search", "size", "only-picks"].map(byId);
+  // The address keeps these, so a reload during a run comes back to the same view.
+  const kept = new URLSearchParams(location.hash.slice(1));
+  const keep = (name, value) => {
+    kept.set(name, value);
+    history.replaceState(null, "", `#${kept}`);
+  };
+  const find = searcher(settings, pictures);
+  const filter = () => {
+    const matches = find(search.value).filter((picture) => !isPressed(onlyPicks) || picks.has(picture));
+    byId("found").textContent = matches.length < pictures.length ? `${matches.length} of ${pictures.length}` : "";
+    page.filter(matches);
+  };
+  const resize = () => {
+    document.body.style.setProperty("--tile", `${size.value}px`);
+    page.resized();
+  };
+  const showFound = () => {
+    filter();
+    const grid = byId("grid");
+    if (grid.getBoundingClientRect().top < 0) grid.scrollIntoView();
+  };
+
+  search.oninput = () => (keep("search", search.value), showFound());
+  size.oninput = resize;
+  size.onchange = () => keep("size", size.value);
+  onlyPicks.onclick = () => (press(onlyPicks, !isPressed(onlyPicks)), showFound());
+  byId("export").onclick = exportPicks;
+  byId("clear").onclick = () => {
+    if (!confirm("Clear the picks of this page?")) return;
+    pictures.filter((picture) => picks.has(picture)).forEach((picture) => picks.set(picture, false));
+    press(onlyPicks, false);
+    say("");
+    showPicks();
+    filter();
+  };
+  byId("full").onclick = ({ target }) => target.classList.toggle("actual");
+  for (const button of viewer.querySelectorAll("[data-key]")) button.onclick = () => act(button.dataset.key);
+  for (const button of viewer.querySelectorAll("[data-key^=Page]")) button.hidden = !page.hasSheets;
+  viewer.onclose = () => {
+    if (isPressed(onlyPicks)) filter();
+    page.tileOf(place)?.querySelector("a").focus();
+  };
+  addEventListener("keydown", onKey);
+  addEventListener("storage", () => (picks.load(), showPicks()));
+
+  search.value = kept.get("search") ?? "";
+  size.value = kept.get("size") ?? page.tileSize;
+  byId("bar").hidden = false;
+  resize();
+  filter();
+  showPicks();
+}
