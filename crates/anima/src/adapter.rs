@@ -1,10 +1,11 @@
 //! The adapter: T5's token ids ask, and Qwen's states answer. Its weights are in the DiT's file.
 
-use animaflow_ops::{Backend, HostTensor, Linear, Precision, Rope, rms_norm};
+use animaflow_ops::{Backend, HostTensor, Linear, Operand, Precision, Rope, rms_norm};
 use anyhow::{Result, ensure};
 use candle_core::Tensor;
 
-use crate::layers::{CrossAttention, Scope, SelfAttention, text_rope};
+use crate::layers::{CrossAttention, SelfAttention, text_rope};
+use crate::scope::Scope;
 use crate::{Tokens, Weights};
 
 const ROPE_BASE: f64 = 1e4;
@@ -65,8 +66,8 @@ impl Block {
     }
 
     fn forward(&self, x: &Tensor, rope: &Rope, hidden: &Tensor, hidden_rope: &Rope) -> candle_core::Result<Tensor> {
-        let x = (x + self.self_attn.forward(&rms_norm(x, &self.norm_self_attn)?, rope)?)?;
-        let queries = self.cross_attn.queries(&rms_norm(&x, &self.norm_cross_attn)?, Some(rope))?;
+        let x = (x + self.self_attn.forward(&rms_norm(x, &self.norm_self_attn)?, rope, Backend::attention)?)?;
+        let queries = self.cross_attn.queries(&Operand::Float(rms_norm(&x, &self.norm_cross_attn)?), Some(rope))?;
         let x = (x + self.cross_attn.attend(&queries, &self.cross_attn.keys(hidden, Some(hidden_rope), 0)?)?)?;
         &x + self.mlp[1].forward(&self.mlp[0].forward_gelu(&rms_norm(&x, &self.norm_mlp)?)?)?
     }

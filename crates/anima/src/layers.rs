@@ -1,71 +1,15 @@
-//! What the networks share: loading layers by name, and the two kinds of attention.
+//! The two kinds of attention, which the networks share.
 
-use std::fmt::Display;
-
-use animaflow_ops::{Backend, HostTensor, Keys, Linear, Rope};
+use animaflow_ops::{Backend, Keys, Linear, Operand, Rope};
 use anyhow::{Context, Result};
-use candle_core::{DType, Tensor};
+use candle_core::Tensor;
 
-use crate::Weights;
+use crate::scope::Scope;
 
-/// A place in a checkpoint's tree of names, and the backend that its layers go to.
-#[derive(Clone)]
-pub struct Scope<'a> {
-    pub backend: &'a Backend,
-    weights: &'a Weights,
-    path: String,
-}
+pub const PROJECTIONS: [&str; 3] = ["q_proj", "k_proj", "v_proj"];
 
-impl<'a> Scope<'a> {
-    pub fn new(weights: &'a Weights, backend: &'a Backend) -> Self {
-        Self { backend, weights, path: String::new() }
-    }
-
-    pub fn at(&self, name: impl Display) -> Self {
-        Self { path: format!("{}{name}.", self.path), ..*self }
-    }
-
-    /// The numbered scopes under `name`.
-    pub fn each(&self, name: &str) -> impl Iterator<Item = Self> {
-        (0..self.weights.count(&format!("{}{name}", self.path))).map(move |index| self.at(name).at(index))
-    }
-
-    fn shape(&self, name: &str) -> Option<&[usize]> {
-        self.weights.shape(&format!("{}{name}", self.path))
-    }
-
-    pub fn has(&self, name: &str) -> bool {
-        self.shape(name).is_some()
-    }
-
-    pub fn host(&self, name: &str) -> Result<HostTensor> {
-        self.weights.get(&format!("{}{name}", self.path))
-    }
-
-    /// This layer's weight. If it has to be dequantised or patched, it comes in the backend's type.
-    fn weight(&self) -> Result<HostTensor> {
-        self.weights.get_for(&format!("{}weight", self.path), self.backend.precision().dtype())
-    }
-
-    /// A norm's parameters, flat and in f32.
-    pub fn vector(&self, name: &str) -> Result<Tensor> {
-        Ok(self.host(name)?.to_tensor(self.backend.device(), DType::F32)?.flatten_all()?)
-    }
-
-    /// A linear layer or a 1×1 convolution, with its bias if it has one.
-    pub fn linear(&self, name: &str) -> Result<Linear> {
-        let layer = self.at(name);
-        let weight = layer.weight()?;
-        let bias = layer.has("bias").then(|| layer.host("bias")).transpose()?;
-        Ok(Linear::new(self.backend, &[weight.reshape(&weight.shape()[..2])?], bias.as_ref())?)
-    }
-
-    /// Layers without bias that read the same input, as one product.
-    pub fn stacked(&self, names: &[impl Display]) -> Result<Linear> {
-        let stack = names.iter().map(|name| self.at(name).weight()).collect::<Result<Vec<_>>>()?;
-        Ok(Linear::new(self.backend, &stack, None)?)
-    }
-}
+/// One of the backend's forms of self-attention.
+pub type Attend = fn(&Backend, &Tensor, &Tensor, &Tensor) -> candle_core::Result<Tensor>;
 
 /// The angles `position · base^(−j / pairs)` of a text.
 pub fn text_rope(backend: &Backend, tokens: usize, head_size: usize, base: f64) -> candle_core::Result<Rope> {
@@ -103,48 +47,52 @@ impl Heads {
 }
 
 pub struct SelfAttention {
-    qkv: Linear,
+    /// Queries, keys and values as one product, or as three if each may get an input of its own.
+    pub projections: Vec<Linear>,
     query_heads: usize,
     heads: Heads,
 }
 
 impl SelfAttention {
     pub fn load(scope: &Scope) -> Result<Self> {
+        Self::load_in(scope, 1)
+    }
+
+    /// With its projections in 1 or 3 products.
+    pub fn load_in(scope: &Scope, products: usize) -> Result<Self> {
         let heads = Heads::load(scope)?;
         let queries = scope.shape("q_proj.weight").context("an attention has no q_proj")?[0];
-        let query_heads = queries / heads.size();
-        Ok(Self { qkv: scope.stacked(&["q_proj", "k_proj", "v_proj"])?, query_heads, heads })
+        let projections = PROJECTIONS.chunks(PROJECTIONS.len() / products).map(|names| scope.stacked(names));
+        Ok(Self { projections: projections.collect::<Result<_>>()?, query_heads: queries / heads.size(), heads })
     }
 
     pub fn head_size(&self) -> usize {
         self.heads.size()
     }
 
-    pub fn forward(&self, x: &Tensor, rope: &Rope) -> candle_core::Result<Tensor> {
-        self.forward_with(x, rope, Backend::attention)
+    pub fn forward(&self, x: &Tensor, rope: &Rope, attend: Attend) -> candle_core::Result<Tensor> {
+        self.attend(self.projections.iter().map(|layer| layer.forward(x)).collect::<Result<_, _>>()?, rope, attend)
     }
 
-    pub fn forward_causal(&self, x: &Tensor, rope: &Rope) -> candle_core::Result<Tensor> {
-        self.forward_with(x, rope, Backend::causal_attention)
-    }
-
-    fn forward_with(
-        &self,
-        x: &Tensor,
-        rope: &Rope,
-        attend: fn(&Backend, &Tensor, &Tensor, &Tensor) -> candle_core::Result<Tensor>,
-    ) -> candle_core::Result<Tensor> {
+    /// The rest of the attention, from the result of each of the projections.
+    pub fn attend(&self, projected: Vec<Tensor>, rope: &Rope, attend: Attend) -> candle_core::Result<Tensor> {
         let Heads { backend, q_norm, k_norm, output } = &self.heads;
-        let qkv = self.heads.split(self.qkv.forward(x)?)?;
-        let (queries, keys) = (self.query_heads, (qkv.dim(1)? - self.query_heads) / 2);
-        let q = backend.head_norm(&qkv.narrow(1, 0, queries)?, q_norm, Some(rope))?;
-        let k = backend.head_norm(&qkv.narrow(1, queries, keys)?, k_norm, Some(rope))?;
-        output.forward(&attend(backend, &q, &k, &qkv.narrow(1, queries + keys, keys)?)?)
+        let heads = projected.into_iter().map(|x| self.heads.split(x)).collect::<Result<Vec<_>, _>>()?;
+        let [q, k, v] = match <[Tensor; 3]>::try_from(heads) {
+            Ok(apart) => apart,
+            Err(whole) => {
+                let (qkv, queries) = (&whole[0], self.query_heads);
+                let keys = (qkv.dim(1)? - queries) / 2;
+                [qkv.narrow(1, 0, queries)?, qkv.narrow(1, queries, keys)?, qkv.narrow(1, queries + keys, keys)?]
+            }
+        };
+        let (q, k) = (backend.head_norm(&q, q_norm, Some(rope))?, backend.head_norm(&k, k_norm, Some(rope))?);
+        output.forward(&attend(backend, &q, &k, &v)?)
     }
 }
 
 pub struct CrossAttention {
-    q: Linear,
+    pub q: Linear,
     kv: Linear,
     heads: Heads,
 }
@@ -162,8 +110,8 @@ impl CrossAttention {
         backend.keys(&backend.head_norm(&kv.narrow(1, 0, heads)?, k_norm, rope)?, &kv.narrow(1, heads, heads)?, padding)
     }
 
-    pub fn queries(&self, x: &Tensor, rope: Option<&Rope>) -> candle_core::Result<Tensor> {
-        self.heads.backend.head_norm(&self.heads.split(self.q.forward(x)?)?, &self.heads.q_norm, rope)
+    pub fn queries(&self, x: &Operand, rope: Option<&Rope>) -> candle_core::Result<Tensor> {
+        self.heads.backend.head_norm(&self.heads.split(self.q.apply(x)?)?, &self.heads.q_norm, rope)
     }
 
     pub fn attend(&self, queries: &Tensor, keys: &Keys) -> candle_core::Result<Tensor> {

@@ -10,20 +10,24 @@
 
 mod adapter;
 mod checkpoint;
+pub mod control;
 mod dit;
 mod layers;
 mod lora;
 mod patches;
 pub mod prompt;
 mod qwen;
+mod scope;
 mod source;
 mod tokens;
+pub mod upscaler;
 pub mod vae;
 mod vocab_files;
 
 pub use adapter::Adapter;
 pub use checkpoint::{Part, Weights, check_fit};
-pub use dit::{Conditioning, Dit, Stepper};
+pub use control::Control;
+pub use dit::{Build, Conditioning, Dit, Scene, Stepper};
 pub use lora::{Lora, Patched, Strength};
 pub use patches::Grid;
 pub use qwen::Qwen;

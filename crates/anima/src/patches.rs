@@ -38,6 +38,10 @@ impl Grid {
         [LATENT_CHANNELS, self.height, self.width]
     }
 
+    pub(crate) fn tokens(&self) -> usize {
+        self.patches().0 * self.patches().1
+    }
+
     fn patches(&self) -> (usize, usize) {
         (self.height.div_ceil(2), self.width.div_ceil(2))
     }

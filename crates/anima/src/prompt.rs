@@ -22,6 +22,13 @@ pub fn parse(prompt: &str) -> Result<Vec<Segment>> {
     Ok(segments)
 }
 
+/// The first piece of a prompt that A1111 and Forge take as an instruction: `[word]`, `[a:b:0.5]`, `BREAK` or `AND`.
+pub fn syntax_of_the_webuis(prompt: &str) -> Option<&str> {
+    let opening = prompt.match_indices('[').find(|&(at, _)| !prompt[..at].ends_with('\\'));
+    let bracketed = opening.and_then(|(at, _)| Some(&prompt[at..=at + prompt[at..].find(']')?]));
+    bracketed.or_else(|| prompt.split(|c: char| !c.is_alphanumeric() && c != '_').find(|word| ["BREAK", "AND"].contains(word)))
+}
+
 /// Whether an unmatched parenthesis, as in `:)`, stands where it changes how later weights are read.
 pub fn has_stray_parenthesis(prompt: &str) -> bool {
     let mut depth = 0;

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use animaflow_pipeline::{FileClue, Metadata, bad_input, message};
+use animaflow_pipeline::{ControlClue, FileClue, Metadata, bad_input, files, message};
 use anyhow::Result;
 
 use crate::progress::Progress;
@@ -22,10 +22,11 @@ pub struct Args {
 /// A file that cannot be read does not keep the others from being shown.
 pub fn run(args: &Args, progress: &Progress) -> Result<()> {
     let mut failed = 0;
-    for path in &args.files {
+    let paths = files::expanded(&args.files);
+    for path in &paths {
         match Metadata::read(path) {
-            Ok(metadata) => progress.result(&args.describe(path, metadata)?)?,
-            Err(error) if args.files.len() == 1 => return Err(error),
+            Ok(metadata) => progress.result(&args.describe(path, metadata, paths.len())?)?,
+            Err(error) if paths.len() == 1 => return Err(error),
             Err(error) => {
                 progress.message(&format!("error: {}", message(&error)));
                 failed += 1;
@@ -33,13 +34,13 @@ pub fn run(args: &Args, progress: &Progress) -> Result<()> {
         }
     }
     if failed > 0 {
-        bad_input!("{failed} of {} files could not be read", args.files.len());
+        bad_input!("{failed} of {} files could not be read", paths.len());
     }
     Ok(())
 }
 
 impl Args {
-    fn describe(&self, path: &Path, metadata: Metadata) -> Result<String> {
+    fn describe(&self, path: &Path, metadata: Metadata, count: usize) -> Result<String> {
         let path = path.to_string_lossy();
         if self.json {
             let mut object = serde_json::to_value(&metadata)?;
@@ -48,7 +49,7 @@ impl Args {
         }
         let line = |name: &str, value: &str| format!("{:NAME_COLUMN$} {}", shown(name), shown(value)).trim_end().to_owned();
         let lines = rows(metadata).iter().map(|(name, value)| line(name, value)).collect::<Vec<_>>().join("\n");
-        Ok(if self.files.len() == 1 { lines } else { format!("{}\n{lines}\n", line("file", &path)) })
+        Ok(if count == 1 { lines } else { format!("{}\n{lines}\n", line("file", &path)) })
     }
 }
 
@@ -66,7 +67,10 @@ fn rows(mut metadata: Metadata) -> Vec<(String, String)> {
             .iter()
             .map(|lora| row("lora", described(&format!("{}:{}", lora.file.name, lora.strength), &lora.file))),
     );
-    rows.push(row("pixels", format!("{}x{}", metadata.width, metadata.height)));
+    for ControlClue { file, strength, image, start, end, .. } in &metadata.controls {
+        rows.push(row("control", format!("{}:{strength} with {}, {start}..{end}", file.name, image.name)));
+    }
+    rows.extend((metadata.width > 0).then(|| row("pixels", format!("{}x{}", metadata.width, metadata.height))));
     rows.push(row("made by", program));
     rows.extend(metadata.device.map(|device| row("device", device)));
     rows.extend(metadata.unsupported.into_iter().map(|setting| row("cannot honour", setting)));

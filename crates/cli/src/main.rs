@@ -18,6 +18,7 @@ mod samplers;
 mod score;
 mod setup;
 mod sweep;
+mod upscale;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -60,6 +61,8 @@ enum Command {
     Batch(batch::Args),
     /// Cross lists of settings, score the pictures, and write a table, a sheet and a report
     Sweep(sweep::Args),
+    /// Enlarge pictures with an ESRGAN-type model
+    Upscale(upscale::Args),
     /// Write gallery.html and index.csv for a folder of pictures
     Gallery(gallery::Args),
     /// Score PNGs against a reference
@@ -90,6 +93,7 @@ fn run(progress: &Arc<Progress>) -> Result<()> {
         Command::Info(args) => info::run(&args, progress),
         Command::Batch(args) => batch::run(&args, setup),
         Command::Sweep(args) => sweep::run(&args, given, setup),
+        Command::Upscale(args) => upscale::run(&args, setup),
         Command::Gallery(args) => gallery::run(&args, progress),
         Command::Score(args) => score::run(&args, setup),
         Command::Samplers(args) => samplers::run(&args),

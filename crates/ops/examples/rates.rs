@@ -52,11 +52,7 @@ fn report_floats(backend: &Backend) -> Result<()> {
 
 fn main() -> Result<()> {
     let (usual, _) = Backend::tuned(&Device::Cpu, best_precision(&Device::Cpu));
-    let (fastest, _) = Backend::beside_int8(&Device::Cpu);
     report_floats(&usual)?;
-    if fastest.describe() != usual.describe() {
-        report_floats(&fastest)?;
-    }
     let x = random(&[1024, 8192])?;
     report("rotating and rounding", 0, || usual.quantise(&x, 256, false))?;
     report("the same after GELU", 0, || usual.quantise(&x, 256, true))?;

@@ -1,35 +1,15 @@
 // Everything between the matrix products, each in one pass over memory. A null pointer leaves its term out.
 // src/cuda/kernels.rs launches them, and tests/kernels runs this same file on the CPU.
-#include "pack.cuh"
+#include "modulated.cuh"
 
 constexpr unsigned HEAD_LANES = 8;
 constexpr unsigned PIXEL_LANES = 4;
 
-// updated = stream + gate · value, and normed = layer_norm(updated) · (1 + scale) + shift.
-// A block for each row, with a thread for each pack, rounded up to whole warps. `updated` goes with `value`.
 template <class T>
 __device__ void modulate(float* updated, T* normed, const float* stream, const T* value, const float* gate,
                          const float* shift, const float* scale, unsigned width, float epsilon) {
-    __shared__ float partial[2][WARP];
-    const unsigned column = threadIdx.x * PACK;
-    const size_t place = size_t(blockIdx.x) * width + column;
-    const bool inside = column < width;
-    Pack<float> x = {};
-    if (inside) x = load(stream + place);
-    if (inside && value) {
-        const auto values = load(value + place), gates = load(gate + column);
-        for (unsigned i = 0; i < PACK; i++) x.at[i] += gates.at[i] * values.at[i];
-        store(updated + place, x);
-    }
-    float sum = 0.0f, squares = 0.0f;
-    for (unsigned i = 0; i < PACK; i++) sum += x.at[i];
-    const float mean = block_sum(sum, partial[0]) / width;
-    for (unsigned i = 0; i < PACK; i++) squares += (x.at[i] - mean) * (x.at[i] - mean);
-    const float factor = rsqrtf(block_sum(inside ? squares : 0.0f, partial[1]) / width + epsilon);
-    if (!inside) return;
-    const auto shifts = load(shift + column), scales = load(scale + column);
-    for (unsigned i = 0; i < PACK; i++) x.at[i] = (x.at[i] - mean) * factor * (1.0f + scales.at[i]) + shifts.at[i];
-    store(normed + place, x);
+    const auto x = modulated(updated, stream, value, gate, shift, scale, width, epsilon);
+    if (threadIdx.x * PACK < width) store(normed + size_t(blockIdx.x) * width + threadIdx.x * PACK, x);
 }
 
 // The RMS norm of each head, and its rotation. Tokens lie `token_stride` apart in x, and packed in the result.
@@ -95,7 +75,7 @@ __device__ void finish(T* x, const float* bias, const T* skip, unsigned count, u
     if (skip) skipped = load<N>(skip + first);
     for (unsigned i = 0; i < N; i++) {
         y.at[i] += biases.at[i] + skipped.at[i];
-        if (gelu) y.at[i] *= 0.5f * (1.0f + erff(y.at[i] * 0.70710678f));
+        if (gelu) y.at[i] = gelu_of(y.at[i]);
     }
     store(x + first, y);
 }

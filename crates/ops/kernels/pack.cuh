@@ -36,21 +36,35 @@ template <unsigned N, class T> __device__ inline void store(T* target, const Pac
     }
 }
 
+__device__ inline float gelu_of(float x) { return x * 0.5f * (1.0f + erff(x * 0.70710678f)); }
+
 __device__ inline size_t thread_index() { return size_t(blockIdx.x) * blockDim.x + threadIdx.x; }
 
-// The sum over each run of LANES threads. The whole warp must call it.
-template <unsigned LANES> __device__ inline float lane_sum(float value) {
-    for (unsigned distance = LANES / 2; distance > 0; distance /= 2) value += __shfl_xor_sync(~0u, value, distance);
+struct Sum {
+    __device__ float operator()(float a, float b) const { return a + b; }
+};
+
+// Magnitudes are ordered as their bits are, with NaN on top. fmaxf would drop it, and 8 bits would then hide it.
+struct LargestMagnitude {
+    __device__ float operator()(float so_far, float value) const {
+        const unsigned a = __float_as_uint(so_far), b = __float_as_uint(value) & 0x7fffffffu;
+        return __uint_as_float(a > b ? a : b);
+    }
+};
+
+// Joins the values of each run of LANES threads. The whole warp must call it.
+template <unsigned LANES, class Join> __device__ inline float over_lanes(Join join, float value) {
+    for (unsigned distance = LANES / 2; distance > 0; distance /= 2) value = join(value, __shfl_xor_sync(~0u, value, distance));
     return value;
 }
 
-// The sum over a block of whole warps. `partial` is shared, and serves one call.
-__device__ inline float block_sum(float value, float (&partial)[WARP]) {
+// The same over a block of whole warps. `partial` is shared, and serves one call.
+template <class Join> __device__ inline float over_block(Join join, float value, float (&partial)[WARP]) {
     const unsigned lane = threadIdx.x % WARP;
-    value = lane_sum<WARP>(value);
+    value = over_lanes<WARP>(join, value);
     if (lane == 0) partial[threadIdx.x / WARP] = value;
     __syncthreads();
-    return lane_sum<WARP>(lane < blockDim.x / WARP ? partial[lane] : 0.0f);
+    return over_lanes<WARP>(join, lane < blockDim.x / WARP ? partial[lane] : 0.0f);
 }
 
 // The sum of squares of a row that LANES threads share. A thread beyond the last row passes a length of 0.
@@ -60,5 +74,5 @@ template <unsigned LANES, class T> __device__ inline float sum_of_squares(const 
         const auto x = load(row + first);
         for (unsigned i = 0; i < PACK; i++) sum += x.at[i] * x.at[i];
     }
-    return lane_sum<LANES>(sum);
+    return over_lanes<LANES>(Sum(), sum);
 }

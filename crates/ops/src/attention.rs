@@ -89,7 +89,7 @@ impl Backend {
 }
 
 struct PlainKeys {
-    /// Both `[heads, keys, d]`, the sink last.
+    /// Both `[heads, keys, d]`, the sink last. The keys are f32: logits rounded to bf16 would cost 2% of the result.
     k: Tensor,
     v: Tensor,
     /// Added to the logits: `ln(padding)` for the sink and 0 elsewhere.
@@ -102,7 +102,7 @@ impl PlainKeys {
         let mut logits = vec![0.0; k.dim(0)?];
         logits.push((padding as f32).ln());
         let sink = (padding > 0).then(|| Tensor::new(logits, k.device())).transpose()?;
-        Ok(Self { k: by_head(k)?, v: by_head(v)?, sink })
+        Ok(Self { k: by_head(&k.to_dtype(DType::F32)?)?, v: by_head(v)?, sink })
     }
 
     fn attend(&self, q: &Tensor, causal: bool) -> Result<Tensor> {
@@ -111,10 +111,8 @@ impl PlainKeys {
         let chunk = (SCORES / (heads * keys)).max(1);
         let chunks = (0..tokens).step_by(chunk).map(|first| {
             let count = chunk.min(tokens - first);
-            // Scaled before the product, so that f16 logits stay in range.
             let scaled = (q.narrow(0, first, count)?.to_dtype(DType::F32)? / (size as f64).sqrt())?;
-            let queries = scaled.to_dtype(q.dtype())?.transpose(0, 1)?.contiguous()?;
-            let mut logits = queries.matmul(&self.k.t()?)?.to_dtype(DType::F32)?;
+            let mut logits = scaled.transpose(0, 1)?.contiguous()?.matmul(&self.k.t()?)?;
             if let Some(sink) = &self.sink {
                 logits = logits.broadcast_add(sink)?;
             }

@@ -101,30 +101,34 @@ pub struct Backend {
 impl Backend {
     /// The fastest forms that agree with their plain twins on this device, and the result of each comparison.
     pub fn tuned(device: &Device, precision: Precision) -> (Self, Vec<OpCheck>) {
-        Self::checked(device, precision, Kernel::available(precision).first().copied())
+        let mut backend = Self::unchecked(device, precision);
+        let checks = backend.check();
+        (backend, checks)
     }
 
-    /// As [`tuned`](Self::tuned), for what stands beside 8-bit layers: the device's usual type, by its fastest kernel.
-    pub fn beside_int8(device: &Device) -> (Self, Vec<OpCheck>) {
-        let precision = crate::best_precision(device);
-        let kernel = Kernel::available(precision).into_iter().min_by_key(|&kernel| kernel != Kernel::AmxBf16);
-        Self::checked(device, precision, kernel)
-    }
-
-    fn checked(device: &Device, precision: Precision, kernel: Option<Kernel>) -> (Self, Vec<OpCheck>) {
-        let mut backend = match (device, kernel) {
-            (Device::Cpu, Some(kernel)) => Self::cpu(kernel, precision),
+    /// The fastest forms, for a caller that will [`check`](Self::check) them while it does other work.
+    pub fn unchecked(device: &Device, precision: Precision) -> Self {
+        match (device, Kernel::available(precision).first()) {
+            (Device::Cpu, Some(&kernel)) => Self::cpu(kernel, precision),
             #[cfg(feature = "cuda")]
             (Device::Cuda(cuda), _) => {
                 Self { tuned: Form::Cuda(crate::cuda::Gpu::new(cuda).into()), ..Self::plain(device, precision) }
             }
-            _ => return (Self::plain(device, precision), Vec::new()),
+            _ => Self::plain(device, precision),
+        }
+    }
+
+    /// Compares each tuned form with its twin, and gives up those that disagree.
+    pub fn check(&mut self) -> Vec<OpCheck> {
+        let is_tuned = |op: &Op| match (&self.tuned, op) {
+            (Form::Plain, _) | (Form::Cpu(_), Op::Int8Attention) => false,
+            #[cfg(feature = "cuda")]
+            (Form::Cuda(gpu), Op::Quantise | Op::Int8Linear | Op::Int8Attention) => gpu.has_int8(self.activations),
+            _ => true,
         };
-        // A CPU has only the plain form of attention in 8 bits.
-        let tuned = Op::ALL.into_iter().filter(|&op| op != Op::Int8Attention || !device.is_cpu());
-        let checks: Vec<OpCheck> = tuned.map(|op| check::against_twin(&backend, op)).collect();
-        backend.refused = checks.iter().filter(|check| check.fault().is_some()).map(|check| check.op).collect();
-        (backend, checks)
+        let checks: Vec<OpCheck> = Op::ALL.into_iter().filter(is_tuned).map(|op| check::against_twin(self, op)).collect();
+        self.refused = checks.iter().filter(|check| check.fault().is_some()).map(|check| check.op).collect();
+        checks
     }
 
     /// candle's own operations alone.

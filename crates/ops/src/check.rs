@@ -42,6 +42,7 @@ pub(crate) fn against_twin(backend: &Backend, op: Op) -> OpCheck {
         // A last bit before the rounding moves a code by a whole step, here and there.
         Precision::F32 if matches!(op, Op::Quantise | Op::Int8Attention) => 2e-3,
         Precision::F16 if matches!(op, Op::Quantise | Op::Int8Attention) => 5e-3,
+        Precision::Bf16 if op == Op::Attention => 6e-3,
         Precision::F32 => 1e-5,
         Precision::F16 => 2e-3,
         Precision::Bf16 => 1.5e-2,
@@ -72,6 +73,7 @@ fn exercise(backend: &Backend, op: Op) -> Result<Tensor> {
             vec![
                 Linear::new(backend, &stack, Some(&bias))?.forward(&x)?,
                 Linear::new(backend, &stack, None)?.forward_gelu(&x)?,
+                Linear::new(backend, &stack, None)?.forward_onto(&x, &input(&[13, 40], 6)?)?,
             ]
         }
         Op::Conv => {
@@ -81,12 +83,14 @@ fn exercise(backend: &Backend, op: Op) -> Result<Tensor> {
                 conv(Resample::Same)?.forward(&x, Some(&input(&[6, 10, 24], 5)?))?,
                 conv(Resample::Up)?.forward(&x, None)?,
                 conv(Resample::Down)?.forward(&x, None)?,
+                conv(Resample::Same)?.with_slopes(backend, pattern(&[24], 6)?.to_vec1()?)?.forward_joined(&x.chunk(2, 2)?, None)?,
             ]
         }
-        Op::Attention => vec![backend.attention(&q.contiguous()?, &k.contiguous()?, &v)?],
+        // Anima's logits reach 10 and more. At that size a form that rounds them shows.
+        Op::Attention => vec![backend.attention(&(q * 32.0)?, &k.contiguous()?, &v)?],
         Op::CrossAttention => {
             let keys = backend.keys(&k.narrow(0, 0, 11)?, &v.narrow(0, 0, 11)?, 501)?;
-            vec![backend.cross_attention(&q.contiguous()?, &keys)?]
+            vec![backend.cross_attention(&(q * 8.0)?, &keys)?]
         }
         Op::Modulate => {
             let update = Gated { value: input(&[5, 256], 2)?, gate: wide(&[256], 3)? };

@@ -1,4 +1,4 @@
-//! The VAE's 3×3 convolutions, over `[height, width, channels]`.
+//! 3×3 convolutions, over `[height, width, channels]`.
 
 use candle_core::{Device, Result, Tensor, bail};
 
@@ -72,7 +72,8 @@ pub struct Conv {
 }
 
 enum Layer {
-    Plain(PlainLinear),
+    /// With its slopes.
+    Plain(PlainLinear, Option<Tensor>),
     Cpu(cpu::Layer),
     #[cfg(feature = "cuda")]
     Cuda(crate::cuda::Layer),
@@ -89,7 +90,7 @@ impl Conv {
         let matrix = [HostTensor::from_tensor(&taps_first.reshape((outputs, 9 * inputs))?)?];
         let layer = match backend.form(Op::Conv) {
             Form::Plain => {
-                Layer::Plain(PlainLinear::new(backend.device(), backend.activations(), &matrix, Some(bias))?)
+                Layer::Plain(PlainLinear::new(backend.device(), backend.activations(), &matrix, Some(bias))?, None)
             }
             Form::Cpu(kernel) => Layer::Cpu(cpu::Layer::new(*kernel, backend.precision(), &matrix, Some(bias))?),
             #[cfg(feature = "cuda")]
@@ -98,23 +99,51 @@ impl Conv {
         Ok(Self { layer, resample, inputs, outputs })
     }
 
+    /// Ends the convolution with a PReLU: each channel's negative values are multiplied by its slope.
+    pub fn with_slopes(mut self, backend: &Backend, slopes: Vec<f32>) -> Result<Self> {
+        if slopes.len() != self.outputs {
+            bail!("{} slopes do not fit {} channels", slopes.len(), self.outputs);
+        }
+        match &mut self.layer {
+            Layer::Plain(_, own) => *own = Some(Tensor::new(slopes, backend.device())?.to_dtype(backend.activations())?),
+            Layer::Cpu(layer) => layer.slopes = Some(slopes),
+            #[cfg(feature = "cuda")]
+            Layer::Cuda(layer) => layer.slopes = Some(Tensor::new(slopes, backend.device())?),
+        }
+        Ok(self)
+    }
+
     /// The convolution of `x`, plus `skip` if there is one.
     pub fn forward(&self, x: &Tensor, skip: Option<&Tensor>) -> Result<Tensor> {
-        let (height, width, channels) = x.dims3()?;
+        self.forward_joined(std::slice::from_ref(x), skip)
+    }
+
+    /// The same for pictures whose channels count as side by side. A CPU reads them where they are.
+    pub fn forward_joined(&self, parts: &[Tensor], skip: Option<&Tensor>) -> Result<Tensor> {
+        let Some(x) = parts.first() else { bail!("a convolution needs a picture") };
+        let (height, width, _) = x.dims3()?;
         let window = Window { resample: self.resample, height, width };
         let shape = [window.output().0, window.output().1, self.outputs];
+        let flat = |part: &Tensor| part.reshape((height * width, part.dim(2)?))?.contiguous();
+        let parts = parts.iter().map(flat).collect::<Result<Vec<_>>>()?;
+        let channels: usize = parts.iter().map(|part| part.dims()[1]).sum();
         if channels != self.inputs || skip.is_some_and(|skip| skip.dims() != shape) {
             bail!("a convolution from {} to {} channels does not fit {:?}", self.inputs, self.outputs, x.shape());
         }
         ensure_indexable(x.device(), &[height * width + 1, channels])?;
         ensure_indexable(x.device(), &shape)?;
-        let pixels = x.reshape((height * width, channels))?;
         let skip = skip.map(|skip| skip.flatten_to(1)).transpose()?;
         let result = match &self.layer {
-            Layer::Plain(layer) => plain(layer, &pixels, window, skip.as_ref())?,
-            Layer::Cpu(layer) => layer.conv(&pixels, window, skip.as_ref())?,
+            Layer::Plain(layer, slopes) => {
+                let sums = plain(layer, &Tensor::cat(&parts, 1)?, window, skip.as_ref())?;
+                match slopes {
+                    Some(slopes) => (sums.relu()? + sums.minimum(0.0)?.broadcast_mul(slopes)?)?,
+                    None => sums,
+                }
+            }
+            Layer::Cpu(layer) => layer.conv(&parts, window, skip.as_ref())?,
             #[cfg(feature = "cuda")]
-            Layer::Cuda(layer) => layer.conv(&pixels, window, skip.as_ref())?,
+            Layer::Cuda(layer) => layer.conv(&Tensor::cat(&parts, 1)?, window, skip.as_ref())?,
         };
         result.reshape(&shape)
     }

@@ -91,6 +91,15 @@ pub fn free_memory(device: &Device) -> Option<usize> {
     }
 }
 
+/// The bytes that a GPU has, whoever uses them. `None` for the CPU.
+pub fn total_memory(device: &Device) -> Option<usize> {
+    match device {
+        #[cfg(feature = "cuda")]
+        Device::Cuda(cuda) => cuda.cuda_stream().context().mem_get_info().ok().map(|(_, total)| total),
+        _ => None,
+    }
+}
+
 /// How many threads the card holds at once, which decides PyTorch's noise on it. `None` if there is no such card.
 pub fn card_capacity(choice: DeviceChoice) -> Option<u32> {
     match choice {

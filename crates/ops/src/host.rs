@@ -16,8 +16,8 @@ pub struct HostTensor {
 impl HostTensor {
     pub fn new(bytes: Bytes, dtype: DType, shape: &[usize]) -> Result<Self> {
         let size = shape.iter().try_fold(dtype.size_in_bytes(), |size, &side| size.checked_mul(side));
-        if !matches!(dtype, DType::F32 | DType::BF16 | DType::F16) || size != Some(bytes.len()) {
-            bail!("{} bytes are not a weight of type {} and shape {shape:?}", bytes.len(), dtype.as_str());
+        if !matches!(dtype, DType::F32 | DType::BF16 | DType::F16) || size != Some(bytes.size()) {
+            bail!("{} bytes are not a weight of type {} and shape {shape:?}", bytes.size(), dtype.as_str());
         }
         Ok(Self { bytes, dtype, shape: shape.to_vec() })
     }
@@ -77,7 +77,7 @@ impl HostTensor {
     }
 
     pub(crate) fn row(&self, index: usize) -> &[u8] {
-        let size = self.bytes.len() / self.shape[0];
+        let size = self.bytes.size() / self.shape[0];
         &self.bytes[index * size..][..size]
     }
 }

@@ -1,12 +1,15 @@
 //! `x Wᵀ + b`.
 
+use std::sync::Arc;
+
 use candle_core::{DType, Device, Result, Tensor, bail};
 
 use crate::backend::Form;
-use crate::{Backend, Gated, HostTensor, Int8Weight, Op, Quantised, Rounding, cpu, ensure_indexable, int8};
+use crate::{Backend, Gated, HostTensor, Int8Weight, Merged, Op, Quantised, Rounding, cpu, ensure_indexable, int8};
 
-/// A linear layer over `[rows, inputs]`.
-pub struct Linear(Layer);
+/// A linear layer over `[rows, inputs]`. A clone shares its weights.
+#[derive(Clone)]
+pub struct Linear(Arc<Layer>);
 
 enum Layer {
     Plain(PlainLinear),
@@ -33,17 +36,29 @@ impl Linear {
         if stack.is_empty() || ragged || bias.is_some_and(|bias| bias.shape() != [outputs]) {
             bail!("weights of shapes {shapes:?} and their bias do not make one layer");
         }
-        Ok(Self(match backend.form(Op::Linear) {
+        Ok(Self(Arc::new(match backend.form(Op::Linear) {
             Form::Plain => Layer::Plain(PlainLinear::new(backend.device(), backend.activations(), stack, bias)?),
             Form::Cpu(kernel) => Layer::Cpu(cpu::Layer::new(*kernel, backend.precision(), stack, bias)?),
             #[cfg(feature = "cuda")]
             Form::Cuda(gpu) => Layer::Cuda(crate::cuda::Layer::new(gpu, backend.activations(), stack, bias)?),
-        }))
+        })))
+    }
+
+    /// As [`new`](Self::new), from weights with LoRAs. A GPU adds them itself.
+    pub fn merged(backend: &Backend, stack: &[Merged], bias: Option<&HostTensor>) -> Result<Self> {
+        let dtype = backend.precision().dtype();
+        #[cfg(feature = "cuda")]
+        if let (Form::Cuda(gpu), true) = (backend.form(Op::Linear), stack.iter().any(|part| !part.added.is_empty())) {
+            let parts = stack.iter().map(|part| part.on(backend.device(), dtype)).collect::<Result<Vec<_>>>()?;
+            let layer = crate::cuda::Layer::holding(gpu, dtype, Tensor::cat(&parts, 0)?, bias)?;
+            return Ok(Self(Arc::new(Layer::Cuda(layer))));
+        }
+        Self::new(backend, &stack.iter().map(|part| part.on_host(dtype)).collect::<Result<Vec<_>>>()?, bias)
     }
 
     /// As [`new`](Self::new), from 8-bit weights that are rotated alike. It rounds its inputs to 8 bits too.
     pub fn int8(backend: &Backend, stack: &[Int8Weight], bias: Option<&HostTensor>) -> Result<Self> {
-        int8::Layer::new(backend, stack, bias).map(|layer| Self(Layer::Int8(layer)))
+        int8::Layer::new(backend, stack, bias).map(|layer| Self(Arc::new(Layer::Int8(layer))))
     }
 
     /// As [`int8`](Self::int8), from floats that are rotated in the usual groups and rounded to nearest.
@@ -56,7 +71,7 @@ impl Linear {
 
     /// Layers that read the same input and are too unlike to be one product.
     pub fn side_by_side(layers: Vec<Self>) -> Self {
-        Self(Layer::SideBySide(layers))
+        Self(Arc::new(Layer::SideBySide(layers)))
     }
 
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
@@ -68,20 +83,30 @@ impl Linear {
         self.run(&Operand::Float(x.clone()), true)
     }
 
+    /// The layer's result plus `base`, in the same pass.
+    pub fn forward_onto(&self, x: &Tensor, base: &Tensor) -> Result<Tensor> {
+        match &*self.0 {
+            Layer::Cpu(layer) => layer.linear(x, Some(base), false),
+            #[cfg(feature = "cuda")]
+            Layer::Cuda(layer) => layer.linear(x, Some(base), false),
+            _ => self.forward(x)? + base,
+        }
+    }
+
     pub fn apply(&self, x: &Operand) -> Result<Tensor> {
         self.run(x, false)
     }
 
     /// The layer and then GELU, in the form that `next` takes.
     pub fn gelu_for(&self, next: &Self, x: &Operand) -> Result<Operand> {
-        match &next.0 {
+        match &*next.0 {
             Layer::Int8(next) => next.backend.quantise(&self.run(x, false)?, next.group, true).map(Operand::Int8),
             _ => self.run(x, true).map(Operand::Float),
         }
     }
 
     fn run(&self, x: &Operand, gelu: bool) -> Result<Tensor> {
-        match (&self.0, x) {
+        match (&*self.0, x) {
             (Layer::SideBySide(layers), x) => {
                 Tensor::cat(&layers.iter().map(|layer| layer.run(x, gelu)).collect::<Result<Vec<_>>>()?, 1)
             }
@@ -95,9 +120,9 @@ impl Linear {
                 layer.forward(x)?.to_dtype(DType::F32)?.gelu_erf()?.to_dtype(x.dtype())
             }
             (Layer::Plain(layer), Operand::Float(x)) => layer.forward(x),
-            (Layer::Cpu(layer), Operand::Float(x)) => layer.linear(x, gelu),
+            (Layer::Cpu(layer), Operand::Float(x)) => layer.linear(x, None, gelu),
             #[cfg(feature = "cuda")]
-            (Layer::Cuda(layer), Operand::Float(x)) => layer.linear(x, gelu),
+            (Layer::Cuda(layer), Operand::Float(x)) => layer.linear(x, None, gelu),
         }
     }
 }
@@ -112,7 +137,7 @@ impl Backend {
         shift: &Tensor,
         scale: &Tensor,
     ) -> Result<(Tensor, Operand)> {
-        if let Layer::Int8(layer) = &layer.0 {
+        if let Layer::Int8(layer) = &*layer.0 {
             let (stream, rows) = self.modulate_quantised(stream, update, shift, scale, layer.group)?;
             return Ok((stream, Operand::Int8(rows)));
         }

@@ -16,26 +16,19 @@ pub struct Replay<'a> {
 
 impl Backend {
     /// `work` may not be called for each run, so whatever varies must be among its inputs. It must not read a tensor
-    /// back or upload one, and no other thread may use the device while it runs.
-    pub fn replay<'a>(&self, work: impl Fn(&[Tensor]) -> Result<Vec<Tensor>> + 'a) -> Replay<'a> {
+    /// back or upload one, and no other thread may use the device while it runs. `multiplications` is about how many
+    /// it makes, since only short work gains from a graph.
+    #[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
+    pub fn replay<'a>(&self, multiplications: f64, work: impl Fn(&[Tensor]) -> Result<Vec<Tensor>> + 'a) -> Replay<'a> {
         Replay {
             #[cfg(feature = "cuda")]
-            graph: self.gpu().map(crate::cuda::Graph::new),
+            graph: self.gpu().and_then(|gpu| crate::cuda::Graph::if_it_pays(gpu, multiplications)),
             work: Box::new(work),
         }
     }
 }
 
-impl<'a> Replay<'a> {
-    /// Calls `work` for each run, on every device.
-    pub fn direct(work: impl Fn(&[Tensor]) -> Result<Vec<Tensor>> + 'a) -> Self {
-        Self {
-            #[cfg(feature = "cuda")]
-            graph: None,
-            work: Box::new(work),
-        }
-    }
-
+impl Replay<'_> {
     pub fn run(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         #[cfg(feature = "cuda")]
         if let Some(graph) = &mut self.graph {

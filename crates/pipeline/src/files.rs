@@ -30,6 +30,12 @@ pub fn matching(pattern: &Path, most: usize) -> Vec<PathBuf> {
     glob::glob_with(&pattern.to_string_lossy(), options).into_iter().flatten().flatten().take(most).collect()
 }
 
+/// Paths from the command line, with the globs that no shell has expanded, as on Windows.
+pub fn expanded(paths: &[PathBuf]) -> Vec<PathBuf> {
+    let matches = |path: &PathBuf| Some(matching(path, usize::MAX)).filter(|found| !path.exists() && !found.is_empty());
+    paths.iter().flat_map(|path| matches(path).unwrap_or_else(|| vec![path.clone()])).collect()
+}
+
 /// Makes sure that there is no such file.
 pub fn remove(path: &Path) -> Result<()> {
     match std::fs::remove_file(path) {

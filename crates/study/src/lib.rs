@@ -7,4 +7,7 @@ pub mod run;
 pub mod score;
 pub mod session;
 pub mod sweep;
+mod upscaling;
 mod viewer;
+
+pub use upscaling::Upscaling;

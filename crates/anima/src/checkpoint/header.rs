@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use safetensors::{SafeTensorError, SafeTensors};
 
 use super::stored::{Encoding, Stored};
-use super::{Part, gguf};
+use super::{Part, gguf, pth};
 use crate::Source;
 
 /// An all-in-one file with scales for every layer has about 3000.
@@ -28,18 +28,25 @@ impl Header {
         Self::parse(&source.bytes()?).with_context(|| source.to_string())
     }
 
+    /// As [`read`](Self::read), for the small networks that people also have as `.pth`.
+    pub fn read_with_pth(source: &Source) -> Result<Self> {
+        let bytes = source.bytes()?;
+        let header = if pth::is_pth(&bytes) { pth::header(&bytes).and_then(Self::printable) } else { Self::parse(&bytes) };
+        header.with_context(|| source.to_string())
+    }
+
     fn parse(bytes: &Bytes) -> Result<Self> {
-        let header = match bytes.starts_with(gguf::MAGIC) {
-            true => gguf::header(bytes)?,
-            false => Self::from_safetensors(bytes)?,
-        };
+        if bytes.starts_with(gguf::MAGIC) { gguf::header(bytes) } else { Self::from_safetensors(bytes) }?.printable()
+    }
+
+    fn printable(self) -> Result<Self> {
         // Names are quoted in messages, which are one line each.
         let printable = |name: &String| name.len() <= MAX_NAME_BYTES && !name.contains(char::is_control);
         ensure!(
-            header.tensors.keys().all(printable),
+            self.tensors.keys().all(printable),
             "a tensor's name has control characters or over {MAX_NAME_BYTES} bytes; download the file again"
         );
-        Ok(header)
+        Ok(self)
     }
 
     fn from_safetensors(bytes: &Bytes) -> Result<Self> {

@@ -31,10 +31,11 @@ const fn fixed(length: usize) -> Side {
     Side(length, "")
 }
 
-/// Buffers and training state that checkpoints carry, layers that a single frame never reaches, and what only a
+/// Buffers, noise tables and training state that checkpoints carry, layers that a single frame never reaches, and what only a
 /// product in FP8 would need.
 pub fn is_unused(name: &str) -> bool {
-    const WORDS: [&str; 8] = [
+    const WORDS: [&str; 9] = [
+        "model_sampling",
         "pos_embedder",
         "time_conv",
         "_extra_state",

@@ -6,14 +6,17 @@ mod header;
 mod layout;
 mod names;
 mod part;
+mod pickle;
+mod pth;
 mod quantised;
 mod select;
 mod stored;
+mod unclaimed;
 mod weight;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
-use animaflow_ops::HostTensor;
+use animaflow_ops::{HostTensor, Int8Weight, Merged};
 use anyhow::{Context, Result, ensure};
 use candle_core::DType;
 
@@ -22,6 +25,8 @@ pub(crate) use layout::{BASE_BLOCKS, GROWN_BLOCKS, block_map};
 pub(crate) use names::in_diffusers;
 pub use part::Part;
 pub(crate) use stored::Stored;
+pub(crate) use unclaimed::{Biased, Unclaimed};
+use weight::Weight;
 pub(crate) use weight::{Merge, Patch, Update};
 
 use crate::Source;
@@ -61,16 +66,45 @@ impl Weights {
         self.tensors.values().map(|weight| 2 * weight.stored.len()).sum()
     }
 
-    /// A tensor in a type that loses nothing.
-    pub(crate) fn get(&self, name: &str) -> Result<HostTensor> {
-        self.get_for(name, DType::F32)
+    /// Whether the file holds layers of the DiT's blocks in 8 bits.
+    pub fn has_int8(&self) -> bool {
+        self.tensors.iter().any(|(name, weight)| weight.is_int8() && is_in_a_block(name))
     }
 
-    /// A tensor for a layer that will hold it as `dtype`. One that has to be computed comes in that type.
-    pub(crate) fn get_for(&self, name: &str, dtype: DType) -> Result<HostTensor> {
+    /// The weights that `--dtype int8` keeps in 8 bits. An INT8 file has made its own choice. In any other, as in the
+    /// public ConvRot files, the first and last blocks and the MLPs of blocks 1 to 3 stay as they are.
+    pub(crate) fn int8_layers(&self) -> BTreeSet<&str> {
+        let (has_own, last) = (self.has_int8(), self.count("blocks").saturating_sub(1));
+        let spared = |name: &str| {
+            let starts = |block: usize, part: &str| name.starts_with(&format!("blocks.{block}.{part}"));
+            starts(0, "") || starts(last, "") || (1..=3).any(|block| starts(block, "mlp."))
+        };
+        let layers = self.tensors.iter().filter(|(name, _)| is_in_a_block(name));
+        layers.filter(|(name, weight)| if has_own { weight.is_int8() } else { !spared(name) }).map(|(name, _)| name.as_str()).collect()
+    }
+
+    /// A tensor in a type that loses nothing.
+    pub(crate) fn get(&self, name: &str) -> Result<HostTensor> {
+        self.read(name, |weight| weight.load(DType::F32))
+    }
+
+    /// The weight of a layer that will hold it as `dtype`. One that has to be computed comes in that type.
+    pub(crate) fn matrix(&self, name: &str, dtype: DType) -> Result<Merged> {
+        self.read(name, |weight| weight.matrix(dtype))
+    }
+
+    pub(crate) fn int8(&self, name: &str) -> Result<Int8Weight> {
+        self.read(name, Weight::int8)
+    }
+
+    fn read<T>(&self, name: &str, read: impl FnOnce(&Weight) -> candle_core::Result<T>) -> Result<T> {
         let weight =
             self.tensors.get(name).with_context(|| format!("{}: the tensor {name} is missing", self.origin))?;
-        weight.load(dtype).with_context(|| format!("{}: cannot read the tensor {name}", self.origin))
+        read(weight).with_context(|| format!("{}: cannot read the tensor {name}", self.origin))
+    }
+
+    pub(crate) fn is_patched(&self, name: &str) -> bool {
+        self.tensors.get(name).is_some_and(|weight| !weight.patches.is_empty())
     }
 
     pub(crate) fn shape(&self, name: &str) -> Option<&[usize]> {
@@ -92,6 +126,11 @@ impl Weights {
             weight.patches.push(patch);
         }
     }
+}
+
+/// Whether a tensor is the weight of a linear layer in the attention or the MLP of one of the DiT's blocks.
+fn is_in_a_block(name: &str) -> bool {
+    name.starts_with("blocks.") && (name.ends_with("_proj.weight") || name.contains(".mlp.layer"))
 }
 
 /// Checks that the adapter takes states as wide as the text encoder makes them.

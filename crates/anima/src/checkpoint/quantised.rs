@@ -71,7 +71,7 @@ pub fn assemble(
     Ok(weights)
 }
 
-const INT8: Encoding = Encoding::Plain(Dtype::I8);
+pub const INT8: Encoding = Encoding::Plain(Dtype::I8);
 
 fn weight(name: &str, stored: &Stored, scale: Option<&Stored>, description: Description) -> Result<Weight> {
     let Description { format, rotation, params } = description;
@@ -103,19 +103,4 @@ fn weight(name: &str, stored: &Stored, scale: Option<&Stored>, description: Desc
         );
     }
     Ok(Weight { stored: stored.clone(), scale: scale.cloned(), rotation, patches: Vec::new() })
-}
-
-/// Multiplies each group of values by a Kronecker power of ½[[1,1,1,−1],[1,1,−1,1],[1,−1,1,1],[−1,1,1,1]], one
-/// factor at a time. That is ConvRot's rotation and its own inverse.
-pub fn rotate(values: &mut [f32], group: usize) {
-    for stride in (0..group.ilog2()).step_by(2).map(|power| 1 << power) {
-        for span in values.chunks_exact_mut(4 * stride) {
-            let (front, back) = span.split_at_mut(2 * stride);
-            let ((a, b), (c, d)) = (front.split_at_mut(stride), back.split_at_mut(stride));
-            for (((a, b), c), d) in a.iter_mut().zip(b).zip(c).zip(d) {
-                let half = 0.5 * (*a + *b + *c + *d);
-                (*a, *b, *c, *d) = (half - *d, half - *c, half - *b, half - *a);
-            }
-        }
-    }
 }

@@ -35,9 +35,20 @@ pub fn select(header: &Header, source: &Source, part: Part) -> Result<(Tensors, 
         "this is Anima-3.8B ({BLOCKS_OF_3_8B} blocks), which needs another text encoder and is not supported; \
          use Anima or Anima-2.9B"
     );
+    if part == Part::Vae {
+        tensors.iter_mut().for_each(|(name, weight)| add_time_axis(name, &mut weight.stored.shape));
+    }
     let shapes = tensors.iter().map(|(name, weight)| (name.as_str(), weight.stored.shape.as_slice())).collect();
     layout::check(part, prefix, &shapes)?;
     Ok((tensors, adapter_file))
+}
+
+/// Some files hold the VAE as the 2-D network that it is for one frame. Resampling and attention are 2-D in all.
+fn add_time_axis(name: &str, shape: &mut Vec<usize>) {
+    let flat_axes = if name.ends_with(".gamma") { 3 } else { 4 };
+    if shape.len() == flat_axes && !name.contains(".resample.") && !name.contains(".middle.1.") {
+        shape.insert(flat_axes - 2, 1);
+    }
 }
 
 /// As in `model-00001-of-00002.safetensors`.

@@ -3,12 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use animaflow_ops::HostTensor;
+use animaflow_ops::{HostTensor, Int8Weight, LowRank, Merged, Rounding, rotate};
 use candle_core::{DType, Device, Result, Tensor};
 use half::{bf16, f16};
 use rayon::prelude::*;
 
-use super::quantised;
+use super::quantised::INT8;
 use super::stored::Stored;
 
 /// Rows are computed in bands of about this many values, which stay in the cache from the first step to the last.
@@ -22,6 +22,8 @@ pub type Merge<'a> = Box<dyn Fn(Tensor, Range<usize>) -> Result<Tensor> + Sync +
 pub trait Update: Send + Sync {
     fn needs_whole_columns(&self) -> bool;
     fn prepare(&self, strength: f64) -> Result<Merge<'_>>;
+    /// The update as one product, if it is a plain LoRA.
+    fn low_rank(&self, strength: f64) -> Result<Option<LowRank>>;
 }
 
 #[derive(Clone)]
@@ -49,6 +51,36 @@ impl Weight {
             // Every FP8 value is a bf16 value. The copy hands the file's pages back when it is dropped.
             _ if as_stored && self.stored.is_fp8() => self.clone().compute(DType::BF16, BAND),
             _ => self.clone().compute(dtype, BAND),
+        }
+    }
+
+    /// As [`load`](Self::load), for a linear layer. Plain LoRAs on a plain weight are left for the backend to add.
+    pub fn matrix(&self, dtype: DType) -> Result<Merged> {
+        let is_plain = self.scale.is_none() && self.rotation.is_none() && self.stored.native_dtype().is_some();
+        let added = self.patches.iter().filter(|_| is_plain).map(|patch| patch.update.low_rank(patch.strength));
+        let (stored, added) = match added.collect::<Result<Option<Vec<_>>>>()? {
+            Some(added) if is_plain => (Self { patches: Vec::new(), ..self.clone() }.load(dtype)?, added),
+            _ => (self.load(dtype)?, Vec::new()),
+        };
+        Ok(Merged { stored: stored.reshape(&<[_; 2]>::from(self.stored.matrix_shape()))?, added })
+    }
+
+    pub fn is_int8(&self) -> bool {
+        self.stored.encoding == INT8
+    }
+
+    /// In 8 bits: the file's own integers, or else the nearest after the LoRAs.
+    pub fn int8(&self) -> Result<Int8Weight> {
+        let ((rows, columns), group) = (self.stored.matrix_shape(), self.rotation.unwrap_or(1));
+        let floats = || self.matrix(DType::F32)?.on_host(DType::F32);
+        match self.scale.as_ref().filter(|_| self.is_int8()) {
+            Some(scales) if self.patches.is_empty() => {
+                let scales = scales.matrix()?.broadcast_as((rows, 1))?.flatten_all()?.to_vec1()?;
+                Int8Weight::new(self.stored.bytes.clone(), scales, group)
+            }
+            // The weight lies on the grid already, so the nearest integers would be those without the LoRA.
+            Some(_) => Int8Weight::quantise(&floats()?, group, Rounding::Stochastic),
+            None => Int8Weight::quantise(&floats()?, Int8Weight::group_for(columns), Rounding::Nearest),
         }
     }
 
@@ -85,7 +117,7 @@ impl Weight {
         }
         let Some(group) = self.rotation else { return Ok(values) };
         let mut turned = values.flatten_all()?.to_vec1()?;
-        quantised::rotate(&mut turned, group);
+        rotate(&mut turned, group);
         Tensor::from_vec(turned, values.shape(), &Device::Cpu)
     }
 }

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use animaflow_ops::LowRank;
 use anyhow::{Context, bail, ensure};
 use candle_core::{Device, Result, Tensor};
 
 use super::keys::Role;
-use super::peft;
+use super::training;
 use crate::checkpoint::{Merge, Stored, Update};
 
 /// A matrix, whole or as `up · down`.
@@ -31,6 +32,8 @@ pub struct Delta {
     scale: f64,
     /// DoRA's length of each row, or as `[1, columns]` of each column.
     magnitude: Option<Stored>,
+    /// Whether it has an alpha that would change its scale, if its factors were not whole.
+    pub ignores_alpha: bool,
 }
 
 /// The tensors of one layer.
@@ -107,7 +110,7 @@ impl Form {
         })
     }
 
-    /// What alpha is divided by. Where every factor is whole, alpha is ignored.
+    /// What alpha is divided by. Whole factors have none.
     fn rank(&self) -> Option<usize> {
         match self {
             Self::Single(factor) | Self::Hadamard(factor, _) => factor.rank(),
@@ -138,23 +141,25 @@ impl Form {
 }
 
 impl Delta {
-    pub fn new(layer: &str, mut pieces: Pieces, settings: &peft::Settings) -> anyhow::Result<Self> {
+    pub fn new(layer: &str, mut pieces: Pieces, settings: &training::Settings) -> anyhow::Result<Self> {
         let (alpha, magnitude) = (pieces.remove(&Role::Alpha), pieces.remove(&Role::Magnitude));
         let form = Form::take(layer, &mut pieces)?;
         if let Some(role) = pieces.keys().next() {
             bail!("the tensor {layer}{} does not go with the layer's others; use an undamaged LoRA", role.ending());
         }
-        let scale = match (form.rank(), alpha) {
-            (None, _) => 1.0,
-            (Some(rank), None) => settings.scale(layer, rank)?.unwrap_or(1.0),
-            (Some(rank), Some(alpha)) => {
-                let value = alpha.matrix().and_then(|alpha| alpha.reshape(())?.to_scalar::<f32>()).ok();
-                let value = value.filter(|value| value.is_finite());
-                let bad = || format!("the tensor {layer}.alpha is not one finite number; use an undamaged LoRA");
-                f64::from(value.with_context(bad)?) / rank as f64
-            }
+        let alpha = alpha.map(|alpha| {
+            let value = alpha.matrix().and_then(|alpha| alpha.reshape(())?.to_scalar::<f32>()).ok();
+            let bad = || format!("the tensor {layer}.alpha is not one finite number; use an undamaged LoRA");
+            value.filter(|value| value.is_finite()).map(f64::from).with_context(bad)
+        });
+        let (scale, ignores_alpha) = match (form.rank(), alpha.transpose()?) {
+            (Some(rank), Some(alpha)) => (alpha / rank as f64, false),
+            (Some(rank), None) => (settings.scale(layer, rank)?.unwrap_or(1.0), false),
+            // LyCORIS trains whole factors at √rank under rs_lora, and stores that times the rank.
+            (None, Some(alpha)) if settings.is_rank_stabilised => (alpha.cbrt(), false),
+            (None, alpha) => (1.0, alpha.zip(settings.rank).is_some_and(|(alpha, rank)| (alpha / rank - 1.0).abs() > 0.01)),
         };
-        Ok(Self { form, scale, magnitude })
+        Ok(Self { form, scale, magnitude, ignores_alpha })
     }
 
     /// Checks that this fits the model's tensor `target`.
@@ -186,8 +191,13 @@ impl Update for Delta {
         self.magnitude.as_ref().is_some_and(|magnitude| magnitude.matrix_shape().1 > 1)
     }
 
+    fn low_rank(&self, strength: f64) -> Result<Option<LowRank>> {
+        let (Form::Single(Factor::Product(up, down)), None) = (&self.form, &self.magnitude) else { return Ok(None) };
+        Ok(Some(LowRank { up: (up.matrix()? * (self.scale * strength))?, down: down.matrix()? }))
+    }
+
     fn prepare(&self, strength: f64) -> Result<Merge<'_>> {
-        let Self { form, scale, magnitude } = self;
+        let Self { form, scale, magnitude, .. } = self;
         let Some(magnitude) = magnitude else {
             let delta = form.times(scale * strength)?;
             return Ok(Box::new(move |weight, rows| weight + delta(rows)?));

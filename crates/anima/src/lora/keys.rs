@@ -33,6 +33,12 @@ const ENDINGS: &[(&str, Role)] = &[
     (".lora_A.weight", Role::Down),
     (".lora_B.default.weight", Role::Up),
     (".lora_A.default.weight", Role::Down),
+    (".lora_B", Role::Up),
+    (".lora_A", Role::Down),
+    ("_lora.up.weight", Role::Up),
+    ("_lora.down.weight", Role::Down),
+    (".lora_linear_layer.up.weight", Role::Up),
+    (".lora_linear_layer.down.weight", Role::Down),
     (".lora.up.weight", Role::Up),
     (".lora.down.weight", Role::Down),
     (".diff", Role::Whole),
@@ -81,7 +87,7 @@ pub fn split(key: &str) -> Result<(&str, Role)> {
 }
 
 /// What trainers put before a layer's name, with underscores for dots, and what stands there in ours.
-const PREFIXES: [(&str, Part, &str); 19] = [
+const PREFIXES: &[(&str, Part, &str)] = &[
     ("lora_unet_", Part::Dit, ""),
     ("lora_transformer_", Part::Dit, ""),
     ("lycoris_", Part::Dit, ""),
@@ -90,6 +96,8 @@ const PREFIXES: [(&str, Part, &str); 19] = [
     ("net_", Part::Dit, ""),
     ("transformer_", Part::Dit, ""),
     ("", Part::Dit, ""),
+    ("base_model_model_", Part::Dit, ""),
+    ("unet_", Part::Dit, ""),
     ("text_conditioner_", Part::Dit, "llm_adapter_"),
     ("lora_te_llm_adapter_", Part::Dit, "llm_adapter_"),
     ("lora_te_", Part::TextEncoder, ""),
@@ -98,6 +106,7 @@ const PREFIXES: [(&str, Part, &str); 19] = [
     ("lora_te1_model_", Part::TextEncoder, ""),
     ("text_encoder_", Part::TextEncoder, ""),
     ("text_encoder_model_", Part::TextEncoder, ""),
+    ("text_encoders_transformer_model_", Part::TextEncoder, ""),
     ("text_encoders_qwen3_06b_transformer_model_", Part::TextEncoder, ""),
     ("lora_te_text_encoders_qwen3_06b_transformer_model_", Part::TextEncoder, ""),
     ("qwen3_06b_transformer_model_", Part::TextEncoder, ""),
@@ -124,7 +133,7 @@ impl Layers {
 
     pub fn find(&self, spelling: &str) -> Option<(Part, &str)> {
         let spelling = spelling.replace('.', "_");
-        PREFIXES.into_iter().find_map(|(theirs, part, ours)| {
+        PREFIXES.iter().find_map(|&(theirs, part, ours)| {
             let layer = self.0.get(&(part, format!("{ours}{}", spelling.strip_prefix(theirs)?)))?;
             Some((part, layer.as_str()))
         })

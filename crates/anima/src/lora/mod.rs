@@ -2,8 +2,8 @@
 
 mod delta;
 mod keys;
-mod peft;
 mod strength;
+mod training;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
@@ -42,6 +42,7 @@ pub struct Patched {
     pub text_encoder: usize,
     /// Whether a LoRA for 28 blocks was laid onto the same blocks of the 40-block model.
     pub spread: bool,
+    pub ignores_alpha: bool,
 }
 
 impl Lora {
@@ -55,7 +56,7 @@ impl Lora {
         let strength = strength.into();
         let (targets, spread) = self.targets(dit, text_encoder).with_context(|| self.origin.clone())?;
         let layers: BTreeSet<_> = targets.iter().map(|(part, layer)| (*part == Part::Dit, layer.as_str())).collect();
-        let mut patched = Patched { spread, ..Patched::default() };
+        let mut patched = Patched { spread, ignores_alpha: self.changes.iter().any(|change| change.delta.ignores_alpha), ..Patched::default() };
         for (in_dit, layer) in layers {
             match in_dit {
                 true if layer.starts_with(ADAPTER) => patched.adapter += 1,
@@ -110,7 +111,7 @@ impl Lora {
 fn changes(header: Header) -> Result<Vec<Change>> {
     header.refuse_other_than("LoRA")?;
     ensure!(!header.tensors.is_empty(), "the file holds no tensors; name another");
-    let settings = peft::Settings::read(&header.notes)?;
+    let settings = training::Settings::read(&header.notes)?;
     let mut layers: BTreeMap<(&str, &'static str), Pieces> = BTreeMap::new();
     for (key, stored) in &header.tensors {
         let (layer, role) = keys::split(key)?;
@@ -156,6 +157,9 @@ impl fmt::Display for Patched {
         write!(f, "{total} {} ({})", if total == 1 { "layer" } else { "layers" }, each.join(", "))?;
         if self.spread {
             write!(f, ", mapped from {BASE_BLOCKS} blocks onto {GROWN_BLOCKS}")?;
+        }
+        if self.ignores_alpha {
+            write!(f, "; its factors are whole, so as in ComfyUI its alpha is ignored; lower its strength if it is too strong")?;
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use animaflow_ops::{Backend, Conv, HostTensor, Linear, Resample};
 use candle_core::{Device, IndexOp, Result, Tensor};
 
-use crate::layers::Scope;
+use crate::scope::Scope;
 
 /// A causal convolution puts empty frames before its input, so only the kernel's last frame meets data.
 pub fn load_conv(scope: &Scope, resample: Resample) -> anyhow::Result<Conv> {

@@ -9,7 +9,7 @@ use animaflow_ops::{Backend, Conv, Linear, Resample};
 use candle_core::{DType, Result, Tensor};
 
 use self::blocks::{Layer, Middle, load_conv, pointwise};
-use crate::layers::Scope;
+use crate::scope::Scope;
 use crate::{LATENT_CHANNELS, LATENT_SCALE, Weights};
 
 /// A larger picture goes through in strips of about this many pixels, which bounds the memory and changes no value.

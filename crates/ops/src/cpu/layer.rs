@@ -6,7 +6,7 @@ use candle_core::{DType, Device, Result, Tensor, bail};
 use rayon::prelude::*;
 
 use super::block::{Block, Finish};
-use super::matrix::matrix;
+use super::matrix::{Matrix, matrix};
 use super::packed::Packed;
 use super::tile::{COLUMNS, Kernel, ROWS};
 use crate::conv::Window;
@@ -21,6 +21,8 @@ pub struct Layer {
     kernel: Kernel,
     weight: Packed,
     bias: Option<Vec<f32>>,
+    /// What each output is multiplied by where it is negative.
+    pub slopes: Option<Vec<f32>>,
 }
 
 impl Layer {
@@ -31,27 +33,36 @@ impl Layer {
         let stack = stack.iter().map(|part| part.to_dtype(dtype)).collect::<Result<Vec<_>>>()?;
         let columns: Vec<&[u8]> = stack.iter().flat_map(|part| (0..part.shape()[0]).map(|row| part.row(row))).collect();
         let bias = bias.map(|bias| bias.to_tensor(&Device::Cpu, DType::F32)?.to_vec1()).transpose()?;
-        Ok(Self { kernel, weight: Packed::from_columns(&columns, paired), bias })
+        Ok(Self { kernel, weight: Packed::from_columns(&columns, paired), bias, slopes: None })
     }
 
-    pub fn linear(&self, x: &Tensor, gelu: bool) -> Result<Tensor> {
-        if x.dims2()?.1 != self.weight.depth {
+    pub fn linear(&self, x: &Tensor, skip: Option<&Tensor>, gelu: bool) -> Result<Tensor> {
+        let (rows, inputs) = x.dims2()?;
+        if inputs != self.weight.depth || skip.is_some_and(|skip| skip.dims() != [rows, self.weight.columns]) {
             bail!("a layer of {} inputs does not fit {:?}", self.weight.depth, x.shape());
         }
         matrix!(input = x);
-        self.product(x.dim(0)?, None, gelu, |block, slot, row, terms| block.set(slot, 0, &input.row(row)[terms]))
+        self.product(rows, skip, gelu, |block, slot, row, terms| block.set(slot, 0, &input.row(row)[terms]))
     }
 
-    pub fn conv(&self, pixels: &Tensor, window: Window, skip: Option<&Tensor>) -> Result<Tensor> {
-        let channels = pixels.dim(1)?;
+    /// Each of `parts` is `[pixels, some of the channels]`, contiguous.
+    pub fn conv(&self, parts: &[Tensor], window: Window, skip: Option<&Tensor>) -> Result<Tensor> {
+        let held: Vec<_> = parts.iter().map(Tensor::storage_and_layout).collect();
+        let parts = held.iter().map(|(storage, layout)| Matrix::new(storage, layout)).collect::<Result<Vec<_>>>()?;
+        let channels = self.weight.depth / 9;
         let zeros = vec![0.0; channels];
-        matrix!(input = pixels);
         self.product(window.output().0 * window.output().1, skip, false, |block, slot, pixel, terms| {
             let taps = window.taps(pixel).into_iter().enumerate();
             for (tap, source) in taps.take(terms.end.div_ceil(channels)).skip(terms.start / channels) {
-                let values = source.map_or(&zeros[..], |source| input.row(source));
-                let (first, end) = (terms.start.max(tap * channels), terms.end.min((tap + 1) * channels));
-                block.set(slot, first - terms.start, &values[first - tap * channels..end - tap * channels]);
+                let mut start = tap * channels;
+                for part in &parts {
+                    let values = source.map_or(&zeros[..part.width], |source| part.row(source));
+                    let (first, end) = (terms.start.max(start), terms.end.min(start + part.width));
+                    if first < end {
+                        block.set(slot, first - terms.start, &values[first - start..end - start]);
+                    }
+                    start += part.width;
+                }
             }
         })
     }
@@ -65,15 +76,18 @@ impl Layer {
         fill: impl Fn(&mut Block, usize, usize, Range<usize>) + Sync,
     ) -> Result<Tensor> {
         let Packed { columns, depth, .. } = self.weight;
-        let mut result = match skip {
-            Some(skip) => skip.flatten_all()?.to_vec1()?,
-            None => vec![0.0; rows * columns],
-        };
+        let skip = skip.map(Tensor::contiguous).transpose()?;
+        let held = skip.as_ref().map(Tensor::storage_and_layout);
+        let skip = held.as_ref().map(|(storage, layout)| Matrix::new(storage, layout)).transpose()?;
+        let mut result = vec![0.0; rows * columns];
         let stretch = self.kernel.stretch();
         let (tasks, height) = share_out(&mut result, columns, depth, ROWS, BLOCK_ROWS);
         tasks.into_par_iter().for_each_init(
             || Block::new(self.kernel, height),
             |block, Task { first_row, columns, mut out }| {
+                if let Some(skip) = &skip {
+                    out.iter_mut().zip(first_row..).for_each(|(out, row)| out.copy_from_slice(&skip.row(row)[columns.clone()]));
+                }
                 if let Some(bias) = &self.bias {
                     out.iter_mut().for_each(|out| super::math::add(out, &bias[columns.clone()]));
                 }
@@ -84,6 +98,9 @@ impl Layer {
                     }
                     let finish = if gelu && terms.end == depth { Finish::AddThenGelu } else { Finish::Add };
                     block.multiply(&self.weight, columns.clone(), terms, &mut out, finish);
+                }
+                if let Some(slopes) = &self.slopes {
+                    super::math::leak(&mut out, &slopes[columns]);
                 }
             },
         );

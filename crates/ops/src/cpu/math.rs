@@ -112,6 +112,14 @@ vectorised! {
         }
     }
 
+    pub fn leak(rows: &mut [&mut [f32]], slopes: &[f32]) {
+        for row in rows {
+            for (value, slope) in row.iter_mut().zip(slopes) {
+                *value *= if *value < 0.0 { *slope } else { 1.0 };
+            }
+        }
+    }
+
     pub fn gelu_of(values: &[f32], out: &mut [f32]) {
         for (out, value) in out.iter_mut().zip(values) {
             *out = gelu(*value);

@@ -6,7 +6,7 @@ use candle_core::{Layout, Result, Storage, Tensor, bail};
 pub struct Matrix<'a> {
     values: &'a [f32],
     stride: usize,
-    width: usize,
+    pub width: usize,
 }
 
 impl<'a> Matrix<'a> {

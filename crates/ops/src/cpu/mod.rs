@@ -2,19 +2,19 @@
 //!
 //! Each sum is taken in an order that depends on its length alone, so results do not depend on the number of threads.
 
-#[cfg(target_arch = "x86_64")]
-mod amx;
 mod attention;
 mod block;
 pub(crate) mod int8;
 mod layer;
 mod math;
 mod matrix;
+mod merge;
 mod norm;
 mod packed;
 mod tile;
 
 pub(crate) use attention::Keys;
 pub(crate) use layer::Layer;
+pub(crate) use merge::merge;
 pub(crate) use norm::{head_norm, modulate, pixel_norm};
 pub(crate) use tile::{DEPTH, Kernel};

@@ -4,8 +4,6 @@
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64::*;
 
-#[cfg(target_arch = "x86_64")]
-use super::amx;
 use super::math::to_bf16;
 use crate::Precision;
 
@@ -33,8 +31,6 @@ pub struct Tile(pub [[f32; COLUMNS]; ROWS]);
 #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 pub enum Kernel {
     Avx512Bf16,
-    /// Several times as fast, but it sums in another order, so it would change the pictures that bf16 has made.
-    AmxBf16,
     /// The arithmetic of `Avx512Bf16` without its instructions, so that tests reach the code around it on any machine.
     SimulatedBf16,
     Avx512,
@@ -43,7 +39,7 @@ pub enum Kernel {
 }
 
 impl Kernel {
-    /// The kernels that can run here, the usual one first. None has f16 products.
+    /// The kernels that can run here, fastest first. None has f16 products.
     pub fn available(precision: Precision) -> Vec<Self> {
         if precision == Precision::F16 {
             return Vec::new();
@@ -53,7 +49,6 @@ impl Kernel {
         {
             if precision == Precision::Bf16 && is_x86_feature_detected!("avx512bf16") {
                 kernels.push(Self::Avx512Bf16);
-                kernels.extend(amx::is_available().then_some(Self::AmxBf16));
             }
             if is_x86_feature_detected!("avx512f") {
                 kernels.push(Self::Avx512);
@@ -69,7 +64,7 @@ impl Kernel {
 
     /// Whether rows and lines are both bf16 pairs. The other kernels take f32 rows and either kind of line.
     pub fn takes_pairs(self) -> bool {
-        matches!(self, Self::Avx512Bf16 | Self::AmxBf16 | Self::SimulatedBf16)
+        matches!(self, Self::Avx512Bf16 | Self::SimulatedBf16)
     }
 
     /// The most terms that one call sums.
@@ -80,7 +75,6 @@ impl Kernel {
     pub fn name(self) -> &'static str {
         match self {
             Self::Avx512Bf16 => "AVX-512 bf16",
-            Self::AmxBf16 => "AMX",
             Self::SimulatedBf16 => "simulated bf16",
             Self::Avx512 => "AVX-512",
             Self::Avx2 => "AVX2",
@@ -93,7 +87,7 @@ impl Kernel {
         assert_eq!(values.len(), out.len());
         let done = match self {
             #[cfg(target_arch = "x86_64")]
-            Self::Avx512Bf16 | Self::AmxBf16 => {
+            Self::Avx512Bf16 => {
                 let chunks = values.as_chunks().0;
                 // SAFETY: the processor has the kernel's instructions.
                 unsafe { avx512_narrow(chunks, out.as_chunks_mut().0) };
@@ -111,9 +105,7 @@ impl Kernel {
         unsafe {
             match self {
                 #[cfg(target_arch = "x86_64")]
-                Self::AmxBf16 if lines.len().is_multiple_of(amx::LINES) => amx::bf16(rows, lines, tile),
-                #[cfg(target_arch = "x86_64")]
-                Self::Avx512Bf16 | Self::AmxBf16 => avx512_bf16(rows, lines, tile),
+                Self::Avx512Bf16 => avx512_bf16(rows, lines, tile),
                 #[cfg(target_arch = "x86_64")]
                 Self::Avx512 => avx512(rows, lines, paired, tile),
                 #[cfg(target_arch = "x86_64")]

@@ -31,9 +31,9 @@ pub enum Rounding {
 impl Int8Weight {
     /// A file's own integers, with a scale for each row. `group` is 1 if they are not rotated.
     pub fn new(codes: Bytes, scales: Vec<f32>, group: usize) -> Result<Self> {
-        let inputs = codes.len().checked_div(scales.len()).unwrap_or(0);
-        if !(1..=MOST_INPUTS).contains(&inputs) || inputs * scales.len() != codes.len() {
-            bail!("{} codes and {} scales are not rows of at most {MOST_INPUTS} inputs", codes.len(), scales.len());
+        let inputs = codes.size().checked_div(scales.len()).unwrap_or(0);
+        if !(1..=MOST_INPUTS).contains(&inputs) || inputs * scales.len() != codes.size() {
+            bail!("{} codes and {} scales are not rows of at most {MOST_INPUTS} inputs", codes.size(), scales.len());
         }
         ensure_groups(inputs, group)?;
         Ok(Self { codes, scales, inputs, group })

@@ -13,7 +13,7 @@ use std::str::FromStr;
 use anyhow::{Context, Result};
 use image::{DynamicImage, ImageFormat};
 
-pub use self::read::{Decoded, decode, read, read_bytes, size};
+pub use self::read::{Decoded, LIMITS, decode, is_within_limits, read, read_bytes, size};
 pub use self::texts::Texts;
 pub use self::write::{Extras, encode};
 use crate::settings::values::{quote, within};

@@ -14,8 +14,11 @@ use crate::Blame;
 pub(super) const MOST_BYTES: u64 = 512 << 20;
 pub(super) const DAMAGED: &str = "the picture is damaged; copy or save it again";
 const NOT_A_PICTURE: &str = "it is not a PNG, JPEG or WebP picture; convert it to one of these";
-const MOST_PIXELS: u64 = 256_000_000;
-const LONGEST_SIDE: u32 = 32_768;
+pub const LIMITS: &str = "a picture has at most 256 megapixels and 32768 a side";
+
+pub fn is_within_limits(width: u32, height: u32) -> bool {
+    u64::from(width) * u64::from(height) <= 256_000_000 && width.max(height) <= 32_768
+}
 
 pub struct Decoded {
     /// Turned upright, with the file's own depth and transparency.
@@ -50,11 +53,7 @@ pub fn decode(mut bytes: &[u8]) -> Result<Decoded> {
     ensure!(format != Format::Jpeg || jpeg::is_whole(bytes), "the picture is cut short; copy or save it again");
     let mut decoder = decoder(format, Cursor::new(bytes))?;
     let (width, height) = decoder.dimensions();
-    ensure!(
-        u64::from(width) * u64::from(height) <= MOST_PIXELS && width.max(height) <= LONGEST_SIDE,
-        "it is {width}x{height}; reduce it to {} megapixels and {LONGEST_SIDE} a side",
-        MOST_PIXELS / 1_000_000
-    );
+    ensure!(is_within_limits(width, height), "it is {width}x{height}, and {LIMITS}; reduce it");
     let orientation = decoder.orientation().context(DAMAGED)?;
     let profile = decoder.icc_profile().context(DAMAGED)?;
     let mut pixels = DynamicImage::from_decoder(decoder).context(DAMAGED)?;

@@ -3,23 +3,27 @@
 use std::sync::Arc;
 
 use animaflow_ops::{
-    Backend, DeviceChoice, Precision, best_precision, ensure_precision, free_memory, is_out_of_memory, open_device,
-    slow_build_advice,
+    Backend, DeviceChoice, Precision, best_precision, ensure_precision, has_int8, is_out_of_memory, open_device,
+    slow_build_advice, total_memory,
 };
+use animaflow_anima::Weights;
 use anyhow::{Error, Result};
 use candle_core::Device;
 
-use crate::{Blame, Observer};
+use crate::settings::values::Attention;
+use crate::{Blame, Dtype, Job, Observer, bad_input};
 
-/// On a card with less room than this the text encoder stays on the CPU.
-const ROOM_FOR_TEXT: usize = 10 << 30;
+/// On a smaller card the text encoder stays on the CPU. Its device changes the last bits of a picture, so what counts
+/// is the card's size, and not what happens to be free. Cards sold as 12 GB have more than this.
+const ROOM_FOR_TEXT: usize = 11 << 30;
 
 pub struct Backends {
     observer: Arc<dyn Observer>,
     device: Device,
-    /// Chosen once, so that a picture does not depend on the jobs before it.
     text_device: Device,
-    checked: Vec<Backend>,
+    /// The first `checked` of them have been compared with their plain twins.
+    opened: Vec<Backend>,
+    checked: usize,
 }
 
 impl Backends {
@@ -28,39 +32,55 @@ impl Backends {
         if let Some(advice) = slow_build_advice().filter(|_| choice == DeviceChoice::Auto) {
             observer.notice(advice);
         }
-        let roomy = free_memory(&device).is_some_and(|free| free >= ROOM_FOR_TEXT);
+        let roomy = total_memory(&device).is_some_and(|total| total >= ROOM_FOR_TEXT);
         let text_device = if roomy { device.clone() } else { Device::Cpu };
-        Ok(Self { observer, device, text_device, checked: Vec::new() })
+        Ok(Self { observer, device, text_device, opened: Vec::new(), checked: 0 })
     }
 
-    pub fn ensure_precision(&self, precision: Option<Precision>) -> Result<()> {
-        precision.map_or(Ok(()), |precision| ensure_precision(&self.device, precision)).blame_input()
+    /// Refuses a job that this device has no kernels for.
+    pub fn ensure_able(&self, job: &Job) -> Result<()> {
+        if !has_int8(&self.device) && (job.dtype == Some(Dtype::Int8) || job.attention == Attention::Int8) {
+            bad_input!("int8 needs a GPU and a build of compute capability 80 or later; leave it out");
+        }
+        if let Some(Dtype::Float(precision)) = job.dtype { ensure_precision(&self.device, precision).blame_input() } else { Ok(()) }
     }
 
     /// Tells of the tuned forms that have given way at a real shape.
     pub fn report(&self) {
-        self.checked.iter().flat_map(Backend::take_notices).for_each(|line| self.observer.notice(&line));
+        self.opened.iter().flat_map(Backend::take_notices).for_each(|line| self.observer.notice(&line));
     }
 
-    /// For the DiT and the VAE.
-    pub fn for_pictures(&mut self, precision: Option<Precision>) -> Backend {
-        self.checked(self.device.clone(), precision.unwrap_or_else(|| best_precision(&self.device)))
+    /// For the DiT and the VAE, and the type that `auto` comes to.
+    pub fn for_pictures(&mut self, asked: Option<Dtype>, dit: &Weights) -> (Backend, Dtype) {
+        let usual = best_precision(&self.device);
+        let dtype = asked.unwrap_or(if dit.has_int8() && has_int8(&self.device) { Dtype::Int8 } else { Dtype::Float(usual) });
+        (self.get(self.device.clone(), if let Dtype::Float(precision) = dtype { precision } else { usual }), dtype)
+    }
+
+    /// An upscaler's result is the picture itself, and bf16 has too few digits for that. A CPU gains nothing from f16.
+    pub fn for_upscaler(&mut self, narrowest: Precision) -> Backend {
+        let precision = if self.device.is_cpu() { Precision::F32 } else { narrowest };
+        self.get(self.device.clone(), precision);
+        self.check();
+        self.get(self.device.clone(), precision)
     }
 
     /// For Qwen and the adapter, which run in f32 whatever the job says.
     pub fn for_text(&mut self) -> Backend {
-        self.checked(self.text_device.clone(), Precision::F32)
+        self.get(self.text_device.clone(), Precision::F32)
     }
 
-    fn checked(&mut self, device: Device, precision: Precision) -> Backend {
+    /// Checks the backends that are new. False if one has given up a form, so that what was loaded on it is unfit.
+    pub fn check(&mut self) -> bool {
+        let checks: Vec<_> = self.opened[self.checked..].iter_mut().flat_map(Backend::check).collect();
+        self.checked = self.opened.len();
+        checks.iter().filter_map(|check| check.fault()).inspect(|fault| self.observer.notice(fault)).count() == 0
+    }
+
+    fn get(&mut self, device: Device, precision: Precision) -> Backend {
         let same = |backend: &&Backend| backend.device().same_device(&device) && backend.precision() == precision;
-        if let Some(backend) = self.checked.iter().find(same) {
-            return backend.clone();
-        }
-        let (backend, checks) = Backend::tuned(&device, precision);
-        checks.iter().filter_map(|check| check.fault()).for_each(|fault| self.observer.notice(&fault));
-        self.checked.push(backend.clone());
-        backend
+        let known = self.opened.iter().find(same).cloned();
+        known.unwrap_or_else(|| self.opened.push_mut(Backend::unchecked(&device, precision)).clone())
     }
 }
 

@@ -38,13 +38,12 @@ impl Engine {
         let observer = self.observer.clone();
         let checkpoint = self.open(job)?;
         let prompts = checkpoint.tokenize(job, &Silent)?;
-        let backend = self.backends.for_pictures(job.dtype);
-        observer.event(Event::Stage("loading"));
         let start = Instant::now();
-        let Loaded { text, dit, decoder } = self.networks.load(&checkpoint, &backend, &self.backends.for_text())?;
+        let (backend, dtype, build) = self.load(job, &checkpoint)?;
+        let Loaded { text, dit, decoder } = self.networks.load(&checkpoint, build, &backend, &self.backends.for_text())?;
         let load_s = start.elapsed().as_secs_f64();
         let contexts = prompts.iter().map(|tokens| text.context(tokens)).collect::<Result<Vec<_>>>()?;
-        let mut field = GuidedField::new(dit, job, &contexts, &Silent)?;
+        let mut field = GuidedField::new(dit, job, &contexts, self.controls.embed(job, None, &backend)?, &Silent)?;
         let latent = Noise::new(job.seed).draw(&field.latent_shape(), backend.device())?;
         let warm_ups = if backend.device().is_cpu() { 1 } else { 3 };
 
@@ -56,7 +55,7 @@ impl Engine {
         field.finish();
         self.backends.report();
         observer.event(Event::Idle);
-        let (dtype, size) = (backend.precision().to_string(), format!("{}x{}", job.width, job.height));
+        let (dtype, size) = (dtype.to_string(), format!("{}x{}", job.width, job.height));
         Ok(Benchmark { backend: backend.describe(), dtype, size, runs, load_s, step_s, decode_s })
     }
 }

@@ -1,16 +1,14 @@
 //! The DiT under classifier-free guidance, as the velocity field that a sampler follows.
 
-use animaflow_anima::{Dit, Stepper};
+use animaflow_anima::{Control, Dit, Scene, Stepper};
 use animaflow_sampler::{Field, Velocity};
 use candle_core::{Device, Result, Tensor, bail};
 
+use crate::settings::values::Attention;
 use crate::{Estimate, Event, Job, Observer};
 
 pub struct GuidedField<'a> {
     stepper: Stepper<'a>,
-    latent_shape: [usize; 3],
-    /// The prompt and, under guidance, the negative.
-    prompts: usize,
     job: &'a Job,
     observer: &'a dyn Observer,
     done: usize,
@@ -18,18 +16,15 @@ pub struct GuidedField<'a> {
 }
 
 impl<'a> GuidedField<'a> {
-    pub fn new(dit: &'a Dit, job: &'a Job, contexts: &[Tensor], observer: &'a dyn Observer) -> anyhow::Result<Self> {
-        let (height, width) = job.latent_size();
-        let prompts = contexts.iter().map(|context| dit.condition(context)).collect::<Result<_>>()?;
+    pub fn new(dit: &'a Dit, job: &'a Job, contexts: &[Tensor], controls: Vec<Control>, observer: &'a dyn Observer) -> anyhow::Result<Self> {
+        let scene = Scene { controls, int8_attention: job.attention == Attention::Int8, ..dit.scene(job.latent_size(), contexts)? };
         let total = job.evaluations()?;
         observer.event(Event::Sampling { done: 0, total });
-        let grid = dit.grid(height, width)?;
-        let (latent_shape, stepper) = (grid.latent_shape(), dit.stepper(grid, prompts));
-        Ok(Self { stepper, latent_shape, prompts: contexts.len(), job, observer, done: 0, total })
+        Ok(Self { stepper: Stepper::new(dit, scene), job, observer, done: 0, total })
     }
 
     pub fn latent_shape(&self) -> [usize; 3] {
-        self.latent_shape
+        self.stepper.latent_shape()
     }
 
     /// Frees the prompts' keys, and gives the number of evaluations.
@@ -41,7 +36,7 @@ impl<'a> GuidedField<'a> {
 impl Field for GuidedField<'_> {
     fn velocity(&mut self, x: &Tensor, sigma: f64) -> Result<Velocity> {
         self.observer.ensure_not_cancelled().map_err(candle_core::Error::wrap)?;
-        let velocities = self.stepper.velocities(x, sigma, self.prompts)?;
+        let velocities = self.stepper.velocities(x, sigma)?;
         let conditional = velocities[0].clone();
         let guidance = velocities.get(1).map(|negative| (&conditional - negative)? * (self.job.cfg - 1.0)).transpose()?;
         // The one wait for the device, between steps: a ruined run stops at once, and the progress shown is true.

@@ -3,19 +3,22 @@
 mod backends;
 mod bench;
 mod checkpoint;
+mod controls;
 mod field;
 mod networks;
 mod origin;
 mod passes;
 mod slot;
 mod text;
+mod upscale;
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use animaflow_anima::vae::{self, Encoder, STRIP_PIXELS};
-use animaflow_anima::{Dit, Part};
-use animaflow_ops::{DeviceChoice, Precision};
+use animaflow_anima::upscaler::Upscaler;
+use animaflow_anima::{Build, Dit, Part};
+use animaflow_ops::{Backend, DeviceChoice, Precision};
 use animaflow_sampler::Noise;
 use anyhow::{Context, Result, ensure};
 use candle_core::{Device, Tensor};
@@ -24,6 +27,7 @@ use image::RgbImage;
 use self::backends::{Backends, with_remedy};
 pub use self::bench::Benchmark;
 use self::checkpoint::{Checkpoint, Opened};
+use self::controls::Controls;
 use self::field::GuidedField;
 use self::networks::{Loaded, Networks};
 use self::origin::Origin;
@@ -32,7 +36,7 @@ use crate::input::Canvas;
 use crate::loras::LoraState;
 use crate::models::ModelChoice;
 use crate::record::Provenance;
-use crate::{Event, Job, Observer, Picture, Timings};
+use crate::{Dtype, Event, Job, Observer, Picture, Silent, Timings};
 
 pub struct Engine {
     /// Whether pictures hold each step's latent and velocity, for [`SaveOptions::steps`](crate::SaveOptions::steps).
@@ -44,6 +48,8 @@ pub struct Engine {
     patched: Slot<(ModelChoice, Vec<LoraState>), Arc<Checkpoint>>,
     networks: Networks,
     encoder: Slot<(Opened, Precision), Encoder>,
+    controls: Controls,
+    upscaler: Slot<Opened, Upscaler>,
 }
 
 impl Engine {
@@ -58,12 +64,20 @@ impl Engine {
             patched: Slot::default(),
             networks: Networks::default(),
             encoder: Slot::default(),
+            controls: Controls::default(),
+            upscaler: Slot::default(),
         })
     }
 
-    /// Finds what would be wrong with the job's files and prompts. It downloads what is missing and loads no weights.
+    /// Finds what would be wrong with the job's files and prompts. It downloads what is missing and loads none of
+    /// the model's weights.
     pub fn check(&mut self, job: &Job) -> Result<()> {
-        self.open(job)?.tokenize(job, &*self.observer).map(drop)
+        let checkpoint = self.open(job)?;
+        for pass in [job].into_iter().chain(&job.second_pass()) {
+            checkpoint.tokenize(pass, &*self.observer)?;
+        }
+        let upscaler = job.hires.as_ref().and_then(|hires| hires.upscaler.as_ref());
+        upscaler.map_or(Ok(()), |file| self.check_upscaler(file, (job.width, job.height)))
     }
 
     /// A cancelled picture stops at its next step with [`Cancelled`](crate::Cancelled), and the networks stay loaded.
@@ -79,14 +93,42 @@ impl Engine {
     }
 
     fn open(&mut self, job: &Job) -> Result<Arc<Checkpoint>> {
-        self.backends.ensure_precision(job.dtype)?;
+        self.backends.ensure_able(job)?;
         let (model, observer) = (job.model.choice(), &*self.observer);
         let loras = job.loras.iter().map(|lora| LoraState::of(lora, observer)).collect::<Result<Vec<_>>>()?;
         if self.checkpoint.clear_if(|checkpoint| checkpoint.ensure_unchanged().is_err()) {
             self.patched = Slot::default();
         }
         let plain = self.checkpoint.get(model.clone(), || Checkpoint::open(&job.model, observer))?;
-        self.patched.get((model.clone(), loras.clone()), || plain.with_loras(&loras, observer).map(Arc::new)).cloned()
+        let patched = self.patched.get((model.clone(), loras.clone()), || plain.with_loras(&loras, observer).map(Arc::new))?;
+        self.controls.open(job, patched, observer)?;
+        Ok(patched.clone())
+    }
+
+    /// Loads the job's networks. Kernels that are new are checked meanwhile, and a GPU makes its plans.
+    fn load(&mut self, job: &Job, checkpoint: &Checkpoint) -> Result<(Backend, Dtype, Build)> {
+        let (backend, dtype) = self.backends.for_pictures(job.dtype, &checkpoint.dit);
+        let (text, build) = (self.backends.for_text(), Build { int8: dtype == Dtype::Int8, for_control: self.controls.split_projections() });
+        let Self { backends, networks, observer, .. } = self;
+        observer.event(Event::Stage("loading"));
+        let (loaded, is_sound) = std::thread::scope(|scope| {
+            let checking = scope.spawn(|| {
+                let is_sound = backends.check();
+                // What fails here fails again in the first step, and is reported there.
+                let _ = Dit::prepare(&checkpoint.dit, &backend, job.latent_size());
+                is_sound
+            });
+            let loaded = networks.load(checkpoint, build, &backend, &text).map(drop);
+            if !checking.is_finished() {
+                observer.event(Event::Stage("preparing the kernels, which is slowest on a first run"));
+            }
+            (loaded, checking.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        });
+        if !is_sound {
+            self.networks = Networks::default();
+            return self.load(job, checkpoint);
+        }
+        loaded.map(|()| (backend, dtype, build))
     }
 
     /// One pass.
@@ -94,21 +136,11 @@ impl Engine {
         let observer = self.observer.clone();
         let mut clock = Clock::start();
         let checkpoint = self.open(job)?;
-        let prompts = checkpoint.tokenize(job, &*observer)?;
-        let backend = self.backends.for_pictures(job.dtype);
-        let provenance = Provenance {
-            files: checkpoint.start_hashing(),
-            loras: checkpoint.loras.start_hashing(),
-            precision: backend.precision(),
-            on_cpu: backend.device().is_cpu(),
-        };
-
-        observer.event(Event::Stage("loading"));
-        let Loaded { text, dit, decoder } = std::thread::scope(|scope| {
-            // What fails here fails again in the first step, and is reported there.
-            scope.spawn(|| Dit::prepare(&checkpoint.dit, &backend, job.latent_size()));
-            self.networks.load(&checkpoint, &backend, &self.backends.for_text())
-        })?;
+        let prompts = checkpoint.tokenize(job, &Silent)?;
+        let (files, loras, controls) = (checkpoint.start_hashing(), checkpoint.loras.start_hashing(), self.controls.start_hashing());
+        let (backend, dtype, build) = self.load(job, &checkpoint)?;
+        let provenance = Provenance { files, loras, controls, dtype, on_cpu: backend.device().is_cpu() };
+        let Loaded { text, dit, decoder } = self.networks.load(&checkpoint, build, &backend, &self.backends.for_text())?;
         let load_s = clock.lap();
 
         let encode = |canvas| {
@@ -121,7 +153,7 @@ impl Engine {
         observer.event(Event::Stage("reading the prompt"));
         let contexts = prompts.iter().map(|tokens| text.context(tokens)).collect::<Result<Vec<_>>>()?;
         checkpoint.ensure_unchanged()?;
-        let mut field = GuidedField::new(dit, job, &contexts, &*observer)?;
+        let mut field = GuidedField::new(dit, job, &contexts, self.controls.embed(job, canvas, &backend)?, &*observer)?;
         let encode_s = clock.lap();
 
         let noise = Noise::new(job.seed).draw(&field.latent_shape(), backend.device())?;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use animaflow_anima::vae::Decoder;
-use animaflow_anima::{Dit, Part, Qwen};
+use animaflow_anima::{Build, Dit, Part, Qwen};
 use animaflow_ops::{Backend, Precision};
 use anyhow::Result;
 
@@ -20,7 +20,7 @@ pub struct Networks {
     qwen: Slot<Recipe, Arc<Qwen>>,
     /// By Qwen's recipe and the adapter's.
     text: Slot<(Recipe, Recipe), TextEncoder>,
-    dit: Slot<(Recipe, Precision), Dit>,
+    dit: Slot<(Recipe, Precision, Build), Dit>,
     decoder: Slot<(Opened, Precision), Decoder>,
 }
 
@@ -32,7 +32,7 @@ pub struct Loaded<'a> {
 
 impl Networks {
     /// Loads whichever networks are not there yet, the DiT beside the others.
-    pub fn load(&mut self, checkpoint: &Checkpoint, backend: &Backend, text_backend: &Backend) -> Result<Loaded<'_>> {
+    pub fn load(&mut self, checkpoint: &Checkpoint, build: Build, backend: &Backend, text_backend: &Backend) -> Result<Loaded<'_>> {
         let Self { qwen, text, dit, decoder } = self;
         let precision = backend.precision();
         let qwen_recipe =
@@ -52,7 +52,11 @@ impl Networks {
                         .get((checkpoint.opened(Part::Vae), precision), || Decoder::load(&checkpoint.vae, backend))?,
                 ))
             });
-            let dit = dit.get((dit_recipe, precision), || Dit::load(&checkpoint.dit, backend));
+            let dit = dit.get_from((dit_recipe, precision, build), |earlier| {
+                let same = (checkpoint.opened(Part::Dit), precision, build.int8);
+                let earlier = earlier.and_then(|(((file, _), precision, build), dit)| ((file, precision, build.int8) == same).then_some(dit));
+                Dit::load(&checkpoint.dit, backend, build, earlier)
+            });
             let (text, decoder) = small.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
             Ok(Loaded { text, dit: dit?, decoder })
         })

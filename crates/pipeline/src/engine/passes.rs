@@ -1,41 +1,62 @@
-//! A job's one or two passes, each from the picture before it.
+//! A job's passes, each from the picture before it: the first, one for each patch of a detail, and hires.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use image::DynamicImage;
 
 use super::Engine;
-use crate::input::{Canvas, flatten};
-use crate::{Job, Picture, Start, Timings};
+use crate::input::{Canvas, Original, flatten};
+use crate::record::PendingFile;
+use crate::settings::table::UPSCALER;
+use crate::{Detail, Job, Picture, Start, Timings};
 
 impl Engine {
     pub(super) fn render_passes(&mut self, job: &Job) -> Result<Picture> {
-        let read = |start: &Start| Canvas::read(&start.image, start.mask.as_deref(), (job.width, job.height));
-        let canvas = job.start.as_ref().map(read).transpose()?;
-        let mut picture = self.render_stages(&Job { hires: None, ..job.clone() }, canvas.as_ref())?;
-        if let Some(inpainting) = canvas.and_then(|canvas| canvas.inpainting) {
-            let repainted = inpainting.finish(picture.pixels);
-            picture.pixels = flatten(&repainted);
-            picture.repainted = Some(repainted);
+        self.check(job)?;
+        let first = Job { hires: None, ..job.clone() };
+        let picture = match &job.start {
+            None => self.render_stages(&first, None)?,
+            Some(start) if start.is_partial() => self.repaint(&first, start)?,
+            Some(start) => self.render_stages(&first, Some(&Original::read(start)?.canvas((job.width, job.height))?))?,
+        };
+        let Some(pass) = job.second_pass() else { return Ok(Picture { job: job.clone(), ..picture }) };
+        let upscaler = job.hires.as_ref().and_then(|hires| hires.upscaler.as_ref());
+        let hash = upscaler.map(|file| file.fetch(&*self.observer)).transpose()?.map(|source| PendingFile::start(&source));
+        let pixels = DynamicImage::from(picture.pixels.clone());
+        let pixels = upscaler.map(|file| self.enlarge(&pixels, file)).transpose()?.unwrap_or(pixels);
+        let mut second = self.render_stages(&pass, Some(&Canvas::covering(&pixels, (pass.width, pass.height))))?;
+        second.provenance.files.extend(hash.map(|hash| (UPSCALER.name, hash)));
+        Ok(Picture { job: job.clone(), ..after(picture, second) })
+    }
+
+    /// Each patch sees those before it repainted.
+    fn repaint(&mut self, job: &Job, start: &Start) -> Result<Picture> {
+        let (mut original, size) = (Original::read(start)?, (job.width, job.height));
+        let patches = start.detail.as_ref().map_or(vec![None], |detail| detail.patches.iter().copied().map(Some).collect());
+        let mut so_far: Option<Picture> = None;
+        for patch in patches {
+            let canvas = patch.map_or_else(|| original.canvas(size), |patch| original.detail(patch, size))?;
+            let detail = start.detail.as_ref().zip(patch).map(|(detail, patch)| Detail { area: detail.area, patches: [patch].into() });
+            let (width, height) = canvas.pixels.dimensions();
+            let pass = Job { width, height, start: Some(Start { detail, ..start.clone() }), ..job.clone() };
+            let picture = self.render_stages(&pass, Some(&canvas))?;
+            canvas.inpainting.iter().try_for_each(|inpainting| original.repaint(inpainting, picture.pixels.clone()))?;
+            so_far = Some(so_far.into_iter().fold(picture, |last, first| after(first, last)));
         }
-        let Some(pass) = job.second_pass() else { return Ok(picture) };
-        let enlarged = Canvas::covering(&picture.pixels.into(), (pass.width, pass.height));
-        let mut second = self.render_stages(&pass, Some(&enlarged))?;
-        picture.steps.append(&mut second.steps);
-        Ok(Picture {
-            steps: picture.steps,
-            job: job.clone(),
-            evaluations: picture.evaluations + second.evaluations,
-            timings: sum(picture.timings, second.timings),
-            ..second
-        })
+        let Original { pixels, profile, .. } = original;
+        Ok(Picture { pixels: flatten(&pixels), repainted: Some(pixels), profile, ..so_far.context("there is nothing to repaint")? })
     }
 }
 
-fn sum(first: Timings, second: Timings) -> Timings {
-    Timings {
-        load_s: first.load_s + second.load_s,
-        encode_s: first.encode_s + second.encode_s,
-        sample_s: first.sample_s + second.sample_s,
-        decode_s: first.decode_s + second.decode_s,
-        total_s: first.total_s + second.total_s,
-    }
+/// The later picture, with the work of both.
+fn after(first: Picture, second: Picture) -> Picture {
+    let (a, b) = (first.timings, second.timings);
+    let timings = Timings {
+        load_s: a.load_s + b.load_s,
+        encode_s: a.encode_s + b.encode_s,
+        sample_s: a.sample_s + b.sample_s,
+        decode_s: a.decode_s + b.decode_s,
+        total_s: a.total_s + b.total_s,
+    };
+    let steps = first.steps.into_iter().chain(second.steps).collect();
+    Picture { steps, evaluations: first.evaluations + second.evaluations, timings, ..second }
 }

@@ -18,10 +18,17 @@ impl<K: PartialEq, V> Slot<K, V> {
 
     /// The value for `key`. Another key's value is dropped before the new one is made, so both are never in memory.
     pub fn get(&mut self, key: K, make: impl FnOnce() -> Result<V>) -> Result<&mut V> {
-        let kept = self.0.take().filter(|(held, _)| *held == key);
-        let entry = match kept {
-            Some(entry) => entry,
-            None => (key, make()?),
+        self.get_from(key, |earlier| {
+            drop(earlier);
+            make()
+        })
+    }
+
+    /// The same, where the new value can be made from parts of the old one.
+    pub fn get_from(&mut self, key: K, make: impl FnOnce(Option<(K, V)>) -> Result<V>) -> Result<&mut V> {
+        let entry = match self.0.take() {
+            Some(entry) if entry.0 == key => entry,
+            earlier => (key, make(earlier)?),
         };
         Ok(&mut self.0.insert(entry).1)
     }

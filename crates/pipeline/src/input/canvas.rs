@@ -5,21 +5,35 @@ use anyhow::Result;
 use image::imageops::FilterType;
 use image::{ColorType, DynamicImage, GenericImageView, GrayImage, Luma, Rgb, RgbImage};
 
-use super::{InputPicture, Mask};
+use super::colour::Colours;
+use super::{Mask, Rectangle, mask};
+use crate::Start;
+use crate::settings::values::SIDES;
 
 const CELL: u32 = LATENT_SCALE as u32;
+/// Without `mask-blur`, a detail fades in over this share of its shorter side.
+const DETAIL_FADE: u32 = 8;
 
 /// What a pass starts from.
 pub struct Canvas {
-    /// At the size of the pass.
+    /// In sRGB, at the size of the pass.
     pub pixels: RgbImage,
     pub inpainting: Option<Inpainting>,
 }
 
-/// The picture as it was, and a mask of the same size.
+/// A part of the original, and a mask of that part's size.
 pub struct Inpainting {
-    original: DynamicImage,
-    mask: GrayImage,
+    pub window: Rectangle,
+    pub mask: GrayImage,
+}
+
+/// The picture that a job starts from, at its own size, depth and transparency, and in its own colours.
+pub struct Original {
+    pub pixels: DynamicImage,
+    pub profile: Option<Vec<u8>>,
+    colours: Colours,
+    mask: Option<GrayImage>,
+    mask_blur: Option<u32>,
 }
 
 impl Canvas {
@@ -36,22 +50,68 @@ impl Canvas {
         let middle = picture.crop_imm((own_width - kept.0) / 2, (own_height - kept.1) / 2, kept.0, kept.1);
         Self { pixels: resized(flatten(&middle), (width, height)), inpainting: None }
     }
+}
 
-    pub fn read(image: &InputPicture, mask: Option<&InputPicture>, size: (u32, u32)) -> Result<Self> {
-        let mut original = image.decode()?.pixels;
-        let Some(mask) = mask else { return Ok(Self::covering(&original, size)) };
-        if mask.file.sha256 == image.file.sha256 {
+impl Original {
+    pub fn read(Start { image, mask, mask_blur, .. }: &Start) -> Result<Self> {
+        let decoded = image.decode()?;
+        let mut pixels = decoded.pixels;
+        let (colours, profile) = Colours::settle(&mut pixels, decoded.profile);
+        if mask.as_ref().is_some_and(|mask| mask.file.sha256 == image.file.sha256) {
             // The transparency is the mask, and the picture is whole beneath it.
-            original = in_form_of(original.color(), false, original);
+            pixels = in_form_of(pixels.color(), false, pixels);
         }
-        let levels = DynamicImage::from(Mask::new(mask.decode()?).levels);
-        let mask = levels.resize_exact(original.width(), original.height(), FilterType::Nearest).into_luma8();
-        let flat = flatten(&original);
-        let pixels = match is_within_a_cell(flat.dimensions(), size) {
-            true => RgbImage::from_fn(size.0, size.1, |x, y| flat[(x.min(flat.width() - 1), y.min(flat.height() - 1))]),
+        let mask = mask.as_ref().map(|mask| Mask::read(mask, image.size)).transpose()?;
+        Ok(Self { pixels, profile, colours, mask, mask_blur: *mask_blur })
+    }
+
+    /// The whole picture, for a pass of this size.
+    pub fn canvas(&self, size: (u32, u32)) -> Result<Canvas> {
+        let Some(mut mask) = self.mask.clone() else {
+            return Ok(Canvas::covering(&self.colours.for_the_model(flatten(&self.pixels))?.into(), size));
+        };
+        self.mask_blur.inspect(|&pixels| mask::soften(&mut mask, pixels));
+        self.cut(Inpainting { window: Rectangle::whole(mask.dimensions()), mask }, size)
+    }
+
+    /// A patch and what lies around it, enlarged to as many pixels as `size` has.
+    pub fn detail(&self, patch: Rectangle, size: (u32, u32)) -> Result<Canvas> {
+        let window = patch.window(size, self.pixels.dimensions());
+        let level = |x, y| if patch.contains(x, y) { self.mask.as_ref().map_or(Luma([u8::MAX]), |mask| mask[(x, y)]) } else { Luma([0]) };
+        let mut mask = GrayImage::from_fn(window.width, window.height, |x, y| level(window.x + x, window.y + y));
+        mask::soften(&mut mask, self.mask_blur.unwrap_or(patch.width.min(patch.height) / DETAIL_FADE));
+        let scale = (f64::from(size.0 * size.1) / f64::from(window.width * window.height)).sqrt();
+        let side = |side: u32| ((f64::from(side) * scale / f64::from(CELL)).round() as u32 * CELL).clamp(*SIDES.start(), *SIDES.end());
+        self.cut(Inpainting { window, mask }, (side(window.width), side(window.height)))
+    }
+
+    fn cut(&self, inpainting: Inpainting, size: (u32, u32)) -> Result<Canvas> {
+        let Rectangle { x, y, width, height } = inpainting.window;
+        let flat = self.colours.for_the_model(flatten(&self.pixels.crop_imm(x, y, width, height)))?;
+        let pixels = match is_within_a_cell((width, height), size) {
+            true => RgbImage::from_fn(size.0, size.1, |x, y| flat[(x.min(width - 1), y.min(height - 1))]),
             false => resized(flat, size),
         };
-        Ok(Self { pixels, inpainting: Some(Inpainting { original, mask }) })
+        Ok(Canvas { pixels, inpainting: Some(inpainting) })
+    }
+
+    /// Lays `painted` over its window, through the mask.
+    pub fn repaint(&mut self, Inpainting { window, mask }: &Inpainting, painted: RgbImage) -> Result<()> {
+        let (size, form) = (mask.dimensions(), self.pixels.color());
+        let painted = if is_within_a_cell(size, painted.dimensions()) { painted } else { resized(painted, size) };
+        let painted = self.colours.for_the_picture(painted)?;
+        let mut result = std::mem::take(&mut self.pixels).into_rgba16();
+        for (x, y, level) in mask.enumerate_pixels().filter(|(_, _, level)| level[0] > 0) {
+            let pixel = &mut result[(window.x + x, window.y + y)];
+            let new = f64::from(level[0]) / 255.0;
+            let old = (1.0 - new) * f64::from(pixel[3]) / 65535.0;
+            for (value, fresh) in pixel.0.iter_mut().zip(painted[(x, y)].0) {
+                *value = ((old * f64::from(*value) + new * f64::from(fresh) * 257.0) / (old + new)).round() as u16;
+            }
+            pixel[3] = ((old + new) * 65535.0).round() as u16;
+        }
+        self.pixels = in_form_of(form, form.has_alpha(), result.into());
+        Ok(())
     }
 }
 
@@ -68,24 +128,6 @@ impl Inpainting {
             Luma([pixels.map(|at| self.mask[at][0]).max().unwrap_or(0)])
         })
     }
-
-    /// The original at its own size, depth and transparency, with `painted` laid over it through the mask.
-    pub fn finish(self, painted: RgbImage) -> DynamicImage {
-        let (own_size, form) = (self.original.dimensions(), self.original.color());
-        let painted =
-            if is_within_a_cell(own_size, painted.dimensions()) { painted } else { resized(painted, own_size) };
-        let mut result = self.original.into_rgba16();
-        for (x, y, level) in self.mask.enumerate_pixels().filter(|(_, _, level)| level[0] > 0) {
-            let pixel = &mut result[(x, y)];
-            let new = f64::from(level[0]) / 255.0;
-            let old = (1.0 - new) * f64::from(pixel[3]) / 65535.0;
-            for (value, fresh) in pixel.0.iter_mut().zip(painted[(x, y)].0) {
-                *value = ((old * f64::from(*value) + new * f64::from(fresh) * 257.0) / (old + new)).round() as u16;
-            }
-            pixel[3] = ((old + new) * 65535.0).round() as u16;
-        }
-        in_form_of(form, form.has_alpha(), result.into())
-    }
 }
 
 /// 8-bit RGB, with white behind whatever is transparent.
@@ -101,7 +143,7 @@ pub fn flatten(picture: &DynamicImage) -> RgbImage {
 }
 
 /// In colour, at the depth of `form`.
-fn in_form_of(form: ColorType, alpha: bool, picture: DynamicImage) -> DynamicImage {
+pub fn in_form_of(form: ColorType, alpha: bool, picture: DynamicImage) -> DynamicImage {
     match (form.bytes_per_pixel() > form.channel_count(), alpha) {
         (false, false) => picture.into_rgb8().into(),
         (false, true) => picture.into_rgba8().into(),

@@ -1,7 +1,10 @@
 //! Which pixels to repaint.
 
-use image::{GrayImage, Luma, Rgba};
+use anyhow::Result;
+use image::imageops::FilterType;
+use image::{DynamicImage, GrayImage, Luma, Rgba};
 
+use super::InputPicture;
 use crate::codec::{Decoded, Format};
 
 /// How far lossy compression moves black and white near an edge.
@@ -38,9 +41,39 @@ impl Mask {
         }
     }
 
+    /// The levels of a mask's file, for a picture of this size.
+    pub fn read(file: &InputPicture, (width, height): (u32, u32)) -> Result<GrayImage> {
+        Ok(DynamicImage::from(Self::new(file.decode()?).levels).resize_exact(width, height, FilterType::Nearest).into_luma8())
+    }
+
     /// The share of the pixels that may change, from 0 to 1.
     pub fn share(&self) -> f64 {
         self.levels.iter().filter(|&&level| level > 0).count() as f64 / self.levels.len() as f64
+    }
+}
+
+/// Fades the mask in over `pixels` from its edge, or up to its deepest point if it is thinner. The fade lies inside the
+/// mask, so that every pixel outside still keeps its value.
+pub fn soften(levels: &mut GrayImage, pixels: u32) {
+    /// In these units a step to a neighbour is about as long as it should be, straight or diagonal.
+    const STRAIGHT: u16 = 5;
+    const DIAGONAL: u16 = 7;
+    let (width, height, far) = (levels.width() as usize, levels.height() as usize, (pixels as u16 + 1) * STRAIGHT);
+    let mut depths: Vec<u16> = levels.iter().map(|&level| if level > 0 { far } else { 0 }).collect();
+    // The same pass from the top left, and then on the picture turned round.
+    for _ in 0..2 {
+        for (x, y) in (0..height).flat_map(|y| (0..width).map(move |x| (x, y))) {
+            let before = [(x.wrapping_sub(1), y, STRAIGHT), (x, y.wrapping_sub(1), STRAIGHT)];
+            let aslant = [x.wrapping_sub(1), x + 1].map(|x| (x, y.wrapping_sub(1), DIAGONAL));
+            let inside = before.into_iter().chain(aslant).filter(|&(x, y, _)| x < width && y < height);
+            depths[y * width + x] = inside.map(|(x, y, step)| depths[y * width + x] + step).fold(depths[y * width + x], u16::min);
+        }
+        depths.reverse();
+    }
+    let deepest = f32::from(depths.iter().copied().max().unwrap_or(0).max(1));
+    for (level, depth) in levels.iter_mut().zip(depths) {
+        let share = f32::from(depth) / deepest;
+        *level = (f32::from(*level) * share * share * (3.0 - 2.0 * share)).ceil() as u8;
     }
 }
 

@@ -1,7 +1,10 @@
 //! Pictures that a job starts from, as cameras and editors save them.
 
 mod canvas;
+mod colour;
+mod inputs;
 mod mask;
+mod patches;
 
 use std::path::{Path, PathBuf};
 
@@ -9,7 +12,9 @@ use anyhow::{Context, Result};
 use image::GenericImageView;
 use sha2::{Digest, Sha256};
 
-pub(crate) use self::canvas::{Canvas, flatten};
+pub(crate) use self::canvas::{Canvas, Inpainting, Original, flatten, in_form_of};
+pub(crate) use self::inputs::Inputs;
+pub use self::patches::Rectangle;
 pub(crate) use self::mask::Mask;
 use crate::codec::{self, Decoded};
 use crate::{Blame, FileRecord, bad_input};

@@ -1,7 +1,7 @@
 //! The one description of a job. Its record, its identity, its line in a dry run and its columns are all made from it.
 
-use super::{Hires, Job, Schedule, Start};
-use crate::models::{Model, ModelChoice};
+use super::{ControlChoice, Detail, Hires, Job, Schedule, Start};
+use crate::models::{Location, Model, ModelChoice};
 use crate::settings::table::*;
 use crate::settings::{Spec, Stated};
 use crate::{InputPicture, LoraChoice};
@@ -23,13 +23,15 @@ pub enum Value<'a> {
     /// A part of the model as the user named it. The model stands for its contents.
     ModelPart(&'a str),
     Lora(&'a LoraChoice),
+    /// An upscaler, or a control with its strength.
+    Network(&'a Location, Option<f64>),
     Picture(&'a InputPicture),
 }
 
 impl Job {
     pub fn facts(&self) -> Vec<Fact<'_>> {
         // No `..` in these patterns, so that a field which is not described does not compile.
-        let Self { prompt, width, height, seed, sampler, schedule, noise_card, start, denoise, hires, model, loras, tagged_loras: _, dtype, plain } =
+        let Self { prompt, width, height, seed, sampler, schedule, noise_card, start, denoise, hires, controls, model, loras, tagged_loras: _, dtype, plain } =
             self;
         let mut facts = vec![
             Fact::text(&PROMPT, prompt),
@@ -50,14 +52,26 @@ impl Job {
                 facts.push(Fact::new(&STEPS, Value::Implied(self.steps().to_string())));
             }
         }
-        if let Some(Start { image, mask }) = start {
+        if let Some(Start { image, mask, mask_blur, detail }) = start {
             facts.push(Fact::new(&IMAGE, Value::Picture(image)));
             facts.extend(mask.as_ref().map(|mask| Fact::new(&MASK, Value::Picture(mask))));
+            facts.extend(mask_blur.map(|pixels| Fact::text(&MASK_BLUR, pixels)));
+            facts.extend(detail.as_ref().map(|Detail { area, patches: _ }| Fact::text(&DETAIL, area)));
         }
-        if let Some(Hires { width, height, denoise, steps, factor }) = hires {
+        if let Some(Hires { width, height, denoise, steps, factor, cfg, upscaler }) = hires {
             let size = factor.map_or_else(|| format!("{width}x{height}"), |factor| factor.to_string());
             facts.extend([Fact::text(&HIRES, size), Fact::text(&HIRES_DENOISE, denoise)]);
             facts.push(Fact::text(&HIRES_STEPS, steps));
+            facts.push(cfg.map_or(Fact::new(&HIRES_CFG, Value::Implied(plain.cfg.to_string())), |cfg| Fact::text(&HIRES_CFG, cfg)));
+            facts.extend(upscaler.as_ref().map(|file| Fact::new(&UPSCALER, Value::Network(file, None))));
+        }
+        for ControlChoice { file, strength, image, mask, range } in controls {
+            facts.extend([
+                Fact::new(&CONTROL, Value::Network(file, Some(*strength))),
+                Fact::new(&CONTROL_IMAGE, Value::Picture(image)),
+                Fact::new(&CONTROL_MASK, mask.as_deref().map_or(Value::Text("none".into()), Value::Picture)),
+                Fact::text(&CONTROL_RANGE, format_args!("{}..{}", range.start(), range.end())),
+            ]);
         }
         facts.push(Fact::new(&MODEL, Value::Model(model)));
         let ModelChoice { model: _, dit, text_encoder, vae, tokenizers, folders: _ } = model.choice();
@@ -70,10 +84,10 @@ impl Job {
         facts
     }
 
-    /// The settings that make this job again, given the same files. None of them is a path.
+    /// The settings that make this job again, given the same files. None of them is a path, or goes with one.
     pub fn portable_settings(&self) -> Vec<(&'static str, String)> {
         let text = |fact: Fact| if let Value::Text(text) = fact.value { Some((fact.spec.name, text)) } else { None };
-        self.facts().into_iter().filter_map(text).collect()
+        self.facts().into_iter().filter(|fact| !fact.spec.repeatable).filter_map(text).collect()
     }
 
     /// The settings that have a column in a table of jobs.
@@ -113,6 +127,7 @@ impl<'a> Fact<'a> {
             Value::Model(model) => model.name().to_owned(),
             Value::ModelPart(path) => path.trim_end_matches(['/', '\\']).rsplit(['/', '\\']).take(1).collect(),
             Value::Lora(lora) => lora.to_string(),
+            Value::Network(file, strength) => strength.iter().fold(file.stem(), |name, strength| format!("{name}:{strength}")),
             Value::Picture(picture) => picture.file.name.clone(),
         }
     }
@@ -124,6 +139,7 @@ impl<'a> Fact<'a> {
             Value::Model(model) => model.choice().model.clone().unwrap_or_default(),
             Value::ModelPart(path) => (*path).to_owned(),
             Value::Lora(lora) => format!("{lora:?}"),
+            Value::Network(file, strength) => format!("{file:?}:{strength:?}"),
             Value::Picture(picture) => picture.path.display().to_string(),
         }
     }

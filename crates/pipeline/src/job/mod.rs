@@ -2,18 +2,18 @@
 
 mod facts;
 
-use std::ops::Deref;
+use std::ops::{Deref, RangeInclusive};
 use std::sync::Arc;
 
 use animaflow_anima::LATENT_SCALE;
-use animaflow_ops::Precision;
 use animaflow_sampler::{Sampler, Scheduler, StepCache};
 use anyhow::Result;
 
 pub use self::facts::{Fact, Value};
-use crate::models::Model;
+use crate::models::{Location, Model};
+use crate::settings::values::{Area, Dtype};
 use crate::settings::Plain;
-use crate::{Blame, InputPicture, LoraChoice};
+use crate::{Blame, InputPicture, LoraChoice, Rectangle};
 
 /// A complete and checked request for one picture. A [`Planner`](crate::Planner) makes it.
 #[derive(Clone, Debug)]
@@ -31,13 +31,15 @@ pub struct Job {
     /// How much of the schedule is run, as in ComfyUI. It is 1 unless there is a `start`.
     pub denoise: f64,
     pub hires: Option<Hires>,
+    /// In the order in which they are chained.
+    pub controls: Vec<ControlChoice>,
     pub model: Arc<Model>,
     /// In the order in which they are merged. Their tags have been taken out of the prompt.
     pub loras: Vec<LoraChoice>,
     /// How many of the last LoRAs were such tags. The picture does not depend on it; a new prompt under `from` does.
     pub tagged_loras: usize,
-    /// `None` is the device's best.
-    pub dtype: Option<Precision>,
+    /// `None` leaves it to the device and the file.
+    pub dtype: Option<Dtype>,
     pub plain: Plain,
 }
 
@@ -61,10 +63,36 @@ pub enum Schedule {
 pub struct Start {
     pub image: Arc<InputPicture>,
     pub mask: Option<Arc<InputPicture>>,
+    pub mask_blur: Option<u32>,
+    pub detail: Option<Detail>,
+}
+
+impl Start {
+    /// Whether the picture keeps its size and some of its pixels.
+    pub fn is_partial(&self) -> bool {
+        self.mask.is_some() || self.detail.is_some()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Detail {
+    pub area: Area,
+    /// What the area comes to. Each has a pass of its own.
+    pub patches: Arc<[Rectangle]>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ControlChoice {
+    pub file: Location,
+    pub strength: f64,
+    pub image: Arc<InputPicture>,
+    pub mask: Option<Arc<InputPicture>>,
+    /// In shares of the unshifted time, as in ComfyUI.
+    pub range: RangeInclusive<f64>,
 }
 
 /// A second pass, over the first one's picture enlarged to this size.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Hires {
     pub width: u32,
     pub height: u32,
@@ -72,6 +100,9 @@ pub struct Hires {
     pub steps: usize,
     /// The enlargement, if the size was given as one.
     pub factor: Option<f64>,
+    /// If it differs from the first pass's.
+    pub cfg: Option<f64>,
+    pub upscaler: Option<Location>,
 }
 
 impl Job {
@@ -89,13 +120,14 @@ impl Job {
 
     /// The job of the pass that `hires` adds, but for the picture that it starts from.
     pub(crate) fn second_pass(&self) -> Option<Self> {
-        let Hires { width, height, denoise, steps, .. } = self.hires?;
+        let &Hires { width, height, denoise, steps, cfg, .. } = self.hires.as_ref()?;
         let scheduler = match self.schedule {
             Schedule::Rule { scheduler, .. } => scheduler,
             Schedule::Explicit(_) => self.sampler.default_scheduler(),
         };
         let schedule = Schedule::Rule { scheduler, steps };
-        Some(Self { width, height, denoise, schedule, start: None, hires: None, ..self.clone() })
+        let plain = Plain { cfg: cfg.unwrap_or(self.cfg), ..self.plain.clone() };
+        Some(Self { width, height, denoise, schedule, start: None, hires: None, plain, ..self.clone() })
     }
 
     /// The first pass's noise levels, ending in 0.
@@ -112,16 +144,26 @@ impl Job {
     pub fn evaluations(&self) -> Result<usize> {
         let second = self.second_pass().map_or(Ok(0), |pass| pass.evaluations())?;
         let requests = self.sampler.evaluations(&self.sigmas()?);
-        Ok(second + if self.step_cache == 0 { requests } else { StepCache::evaluations(requests, self.step_cache) })
+        let each = if self.step_cache == 0 { requests } else { StepCache::evaluations(requests, self.step_cache) };
+        Ok(second + each * self.start.as_ref().and_then(|start| start.detail.as_ref()).map_or(1, |detail| detail.patches.len()))
     }
 
     /// The width and height of the finished picture.
     pub fn final_size(&self) -> (u32, u32) {
         match (&self.hires, &self.start) {
             (Some(hires), _) => (hires.width, hires.height),
-            (_, Some(start)) if start.mask.is_some() => start.image.size,
+            (_, Some(start)) if start.is_partial() => start.image.size,
             _ => (self.width, self.height),
         }
+    }
+
+    /// Whether the files that the job adds to its model are on this machine.
+    pub fn has_local_additions(&self) -> bool {
+        let is_local = |fact: Fact| match fact.value {
+            Value::Lora(LoraChoice { file, .. }) | Value::Network(file, _) => file.is_local(),
+            _ => true,
+        };
+        self.facts().into_iter().all(is_local)
     }
 
     pub fn is_guided(&self) -> bool {

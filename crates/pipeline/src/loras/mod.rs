@@ -7,12 +7,12 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::path::Path;
 
-use animaflow_anima::{Source, Strength};
+use animaflow_anima::Strength;
 use anyhow::Result;
 
 pub(crate) use self::patches::{LoraState, Patches, PendingLora};
-use crate::models::{Hub, Kind, Library, Location};
-use crate::{Blame, Observer, Settings, bad_input};
+use crate::models::{Kind, Library, Location};
+use crate::{Blame, Settings, bad_input};
 
 pub(crate) const MAX_LORAS: usize = 64;
 
@@ -21,17 +21,6 @@ pub(crate) const MAX_LORAS: usize = 64;
 pub struct LoraChoice {
     pub file: Location,
     pub strength: Strength,
-}
-
-impl LoraChoice {
-    /// Whether [`fetch`](Self::fetch) would download nothing.
-    pub fn is_local(&self) -> bool {
-        !matches!(&self.file, Location::Hub(file) if !Hub::from_env().has(file))
-    }
-
-    pub fn fetch(&self, observer: &dyn Observer) -> Result<Source> {
-        self.file.fetch(&Hub::from_env(), observer)
-    }
 }
 
 /// A strength is never NaN.

@@ -19,7 +19,7 @@ pub struct LoraState {
 impl LoraState {
     /// Downloads the file if need be.
     pub fn of(lora: &LoraChoice, observer: &dyn Observer) -> Result<Self> {
-        let source = lora.fetch(observer)?;
+        let source = lora.file.fetch(observer)?;
         Ok(Self { version: Versions::of_sources([&source]), source, strength: lora.strength })
     }
 }

@@ -32,7 +32,7 @@ pub fn setting(text: &str) -> Result<Option<Request<'_>>> {
 
 /// As in A1111, the first of two strengths is the text encoder's, and `te=` and `unet=` name them.
 fn request<'a>(name: &'a str, strengths: &[&str]) -> Result<Request<'a>> {
-    ensure!(!name.trim().is_empty(), "a LoRA has no name; give one, as in ink:0.8");
+    ensure!(!name.trim().is_empty(), "the file has no name; give one, as in ink:0.8");
     let (mut text, mut model) = (None, None);
     for word in strengths {
         let (place, number) = match word.split_once('=').map(|(key, number)| (key.trim(), number)) {

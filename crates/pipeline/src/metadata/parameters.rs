@@ -1,15 +1,29 @@
 //! A1111's `parameters` text: the prompt, a negative prompt, and one line of `Name: value` pairs.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::path::Path;
 
+use animaflow_anima::prompt;
 use serde_json::Value;
 
 use super::{Dialect, FileClue, LoraClue, Metadata, digits};
 use crate::Record;
 use crate::loras::syntax::take_tags;
+use crate::settings::values::{self, quote};
 
 const NEGATIVE: &str = "Negative prompt:";
+
+/// These change nothing in a picture by Anima, whatever their value.
+const HARMLESS: [&str; 17] = [
+    "User", "Civitai metadata", "Created Date", "Clip skip", "Guidance", "Distilled CFG Scale", "Hires Distilled CFG Scale",
+    "Template", "Negative Template", "Raw prompt", "Raw negative prompt", "Wildcard prompt", "Wildcard negative prompt",
+    "Script", "Batch size", "Batch pos", "Sampler RNG",
+];
+/// Nor do these, with this value.
+const NEUTRAL: [(&str, &str); 7] = [
+    ("Eta", "0"), ("ENSD", "0"), ("Emphasis", "Original"), ("Diffusion in Low Bits", "Automatic"), ("Hires upscaler", "Lanczos"),
+    ("Hires Module 1", "Use same choices"), ("SLG scale", "0"),
+];
 
 /// Our names and the WebUIs'. Any other is written as it is.
 const SAMPLERS: [(&str, &str); 9] = [
@@ -62,6 +76,7 @@ pub fn write(record: &Record) -> String {
     let hires = settings.remove("hires");
     let hash = |role: &str| record.files.get(role).map(|file| file.sha256.chars().take(10).collect());
     let lora_hashes: Vec<_> = loras.map(|(name, lora)| format!("{name}: {:.12}", lora.tensors_sha256)).collect();
+    let controls: Vec<_> = record.controls.iter().map(|control| format!("{}: {}", stem(&control.file.name), control.strength)).collect();
     let known = [
         ("Steps", settings.remove("steps").or(explicit_steps)),
         ("Sampler", sampler),
@@ -76,8 +91,10 @@ pub fn write(record: &Record) -> String {
         ("Hires upscale", hires.clone().filter(|hires| !hires.contains('x'))),
         ("Hires resize", hires.clone().filter(|hires| hires.contains('x'))),
         ("Hires steps", settings.remove("hires-steps")),
-        ("Hires upscaler", hires.map(|_| "Lanczos".to_owned())),
-        ("Mask blur", record.files.get("mask").map(|_| "0".to_owned())),
+        ("Hires CFG Scale", settings.remove("hires-cfg")),
+        ("Hires upscaler", hires.map(|_| record.files.get("upscaler").map_or("Lanczos".to_owned(), |file| stem(&file.name)))),
+        ("Mask blur", settings.remove("mask-blur").or_else(|| record.files.get("mask").map(|_| "0".to_owned()))),
+        ("LLLite", (!controls.is_empty()).then(|| controls.join(", "))),
         ("Lora hashes", (!lora_hashes.is_empty()).then(|| lora_hashes.join(", "))),
         ("RNG", Some("CPU".to_owned())),
     ];
@@ -120,44 +137,82 @@ impl<'a> Parsed<'a> {
         metadata.dialect = Dialect::A1111;
         metadata.program = self.pairs.remove("Version");
         let is_ours = metadata.program.as_ref().is_some_and(|program| program.starts_with("animaflow"));
+        let is_comfyui = metadata.program.as_ref().is_some_and(|program| program.contains("ComfyUI"));
         metadata.set("negative", &self.negative);
         self.read_prompt_and_loras(metadata);
         self.read_files(metadata);
         self.read_sampling(metadata);
         self.read_passes(metadata, is_ours);
-        if self.pairs.remove("RNG").is_none_or(|generator| generator != "CPU") {
-            metadata.unsupported.push("noise drawn on a GPU, which gives this seed another picture".to_owned());
+        match self.pairs.remove("RNG").map(|generator| generator.to_lowercase()).as_deref() {
+            Some("cpu") => {}
+            None if is_comfyui => {}
+            Some(other @ "std_default") => metadata.refuse("RNG", other),
+            _ => metadata.unsupported.push("noise drawn on a GPU, which gives this seed another picture".to_owned()),
         }
         for (key, value) in &self.pairs {
-            if !["Hashes", "User", "Civitai resources", "Civitai metadata", "Created Date"].contains(key) {
+            // stable-diffusion.cpp writes 3.5 as 3.500000.
+            let is_number = value.contains('.') && value.parse::<f64>().is_ok();
+            let value = if is_number { value.trim_end_matches('0').trim_end_matches('.') } else { value };
+            if !HARMLESS.contains(key) && !NEUTRAL.contains(&(key, value)) && !value.is_empty() {
                 metadata.set(key, value);
             }
         }
-        if !is_ours {
+        if is_comfyui {
+            metadata.take_step_noise_from_a_card();
+        } else if !is_ours {
             metadata.doubt_step_noise();
+            let found = [&self.prompt, &self.negative].into_iter().filter_map(|text| prompt::syntax_of_the_webuis(text));
+            metadata.unsupported.extend(found.map(|syntax| format!("the prompt syntax {}, which is plain text here", quote(syntax))));
         }
     }
 
+    fn json(&mut self, key: &str) -> Value {
+        self.pairs.remove(key).and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default()
+    }
+
     fn read_prompt_and_loras(&mut self, metadata: &mut Metadata) {
-        let listed = self.pairs.remove("Lora hashes").unwrap_or_default();
-        let hashes: HashMap<_, _> = listed
-            .split(',')
-            .filter_map(|item| item.split_once(':'))
-            .map(|(name, hash)| (name.trim(), hash.trim()))
-            .collect();
+        let (listed, all_hashes) = (self.pairs.remove("Lora hashes").unwrap_or_default(), self.json("Hashes"));
+        let among_all = all_hashes.as_object().into_iter().flatten().filter_map(|(key, hash)| {
+            key.split_once(':').filter(|(kind, _)| kind.eq_ignore_ascii_case("lora")).map(|(_, name)| name).zip(hash.as_str())
+        });
+        let hashes = among_all.chain(listed.split(',').filter_map(|item| item.rsplit_once(':')));
+        let mut hashes: BTreeMap<_, _> = hashes.map(|(name, hash)| (FileClue::new(name.trim(), None).name, digits(hash.trim()))).collect();
         // A tag that cannot be read stays in the prompt, where planning refuses it.
         let (prompt, tags) = take_tags(&self.prompt).unwrap_or_else(|_| (self.prompt.clone(), Vec::new()));
-        metadata.loras.extend(tags.into_iter().map(|(name, strength)| LoraClue {
-            file: FileClue::new(name, None),
-            strength,
-            tensors_sha256: hashes.get(name).and_then(|hash| digits(hash)),
+        metadata.loras.extend(tags.into_iter().map(|(name, strength)| {
+            let file = FileClue::new(name, None);
+            LoraClue { tensors_sha256: hashes.get(&file.name).cloned().flatten(), file, strength }
         }));
         metadata.set("prompt", &prompt);
+
+        // Some savers leave the tags out. Strengths then stand among Civitai's resources, under other names.
+        metadata.loras.iter().for_each(|lora| drop(hashes.remove(&lora.file.name)));
+        let resources = self.json("Civitai resources");
+        let is_lora = |resource: &&Value| ["type", "air"].iter().any(|key| ["lora", "lycoris"].iter().any(|kind| resource[key].to_string().contains(kind)));
+        let resources: Vec<_> = resources.as_array().into_iter().flatten().filter(is_lora).collect();
+        let only_strength = Some(&resources).filter(|all| all.len() == 1 && hashes.len() == 1 && metadata.loras.is_empty());
+        let only_strength = only_strength.and_then(|all| all[0]["weight"].as_f64());
+        if resources.len() > metadata.loras.len() + hashes.len() {
+            let name = |resource: &&Value| ["modelName", "air", "modelVersionId"].iter().find_map(|key| resource.get(key)).map(Value::to_string);
+            let names: Vec<_> = resources.iter().filter_map(name).collect();
+            metadata.refuse("the LoRAs that only Civitai's list names:", &names.join(", ").replace('"', ""));
+        }
+        for (name, tensors_sha256) in hashes {
+            match only_strength {
+                Some(strength) => metadata.loras.push(LoraClue { file: FileClue::new(&name, None), strength: strength.into(), tensors_sha256 }),
+                None => metadata.unsupported.push(format!("the LoRA {}, whose strength is not given", quote(&name))),
+            }
+        }
     }
 
     fn read_files(&mut self, metadata: &mut Metadata) {
-        for (role, name, hash) in [("dit", "Model", "Model hash"), ("vae", "VAE", "VAE hash")] {
-            let clue = FileClue::new(&self.pairs.remove(name).unwrap_or_default(), self.pairs.remove(hash).as_deref());
+        // Forge lists the VAE and the text encoder in any order.
+        for module in (1..).map_while(|number| self.pairs.remove(format!("Module {number}").as_str())).collect::<Vec<_>>() {
+            self.pairs.insert(if module.to_lowercase().contains("vae") { "VAE" } else { "TE" }, module);
+        }
+        for (role, names, hash) in [("dit", &["Model", "Unet"][..], "Model hash"), ("text-encoder", &["TE"], ""), ("vae", &["VAE"], "VAE hash")] {
+            let name = names.iter().filter_map(|name| self.pairs.remove(name)).filter(|name| !name.is_empty()).last();
+            let clue = FileClue::new(&name.unwrap_or_default(), self.pairs.remove(hash).as_deref());
             if clue != FileClue::default() {
                 metadata.files.insert(role.to_owned(), clue);
             }
@@ -166,13 +221,14 @@ impl<'a> Parsed<'a> {
     }
 
     fn read_sampling(&mut self, metadata: &mut Metadata) {
-        let mut scheduler = self.pairs.remove("Schedule type");
-        if let Some(mut sampler) = self.pairs.remove("Sampler") {
-            // Before version 1.9 the scheduler was part of the sampler's name.
-            if let Some((name, ending @ ("Karras" | "Exponential"))) = sampler.clone().rsplit_once(' ') {
-                (sampler, scheduler) = (name.to_owned(), Some(ending.to_owned()));
+        // Automatic is the sampler's usual one, as is no scheduler here.
+        let scheduler = self.pairs.remove("Schedule type").or(self.pairs.remove("Scheduler")).filter(|name| name != "Automatic");
+        if let Some(sampler) = self.pairs.remove("Sampler").map(|name| ours(&SAMPLERS, &name)) {
+            let joined = sampler.match_indices([' ', '_']).take(8).map(|(at, _)| (ours(&SAMPLERS, &sampler[..at]), ours(&SCHEDULERS, &sampler[at + 1..])));
+            match joined.filter(|_| values::sampler(&sampler).is_err()).find(|(_, ending)| values::scheduler(ending).is_ok()) {
+                Some((sampler, scheduler)) => [("sampler", sampler), ("scheduler", scheduler)].iter().for_each(|(name, value)| metadata.set(name, value)),
+                None => metadata.set("sampler", &sampler),
             }
-            metadata.set("sampler", &ours(&SAMPLERS, &sampler));
         }
         if let Some(scheduler) = scheduler {
             metadata.set("scheduler", &ours(&SCHEDULERS, &scheduler));
@@ -195,7 +251,15 @@ impl<'a> Parsed<'a> {
         if metadata.settings.contains_key("hires") {
             strength.iter().for_each(|strength| metadata.set("hires-denoise", strength));
             steps.iter().for_each(|steps| metadata.set("hires-steps", steps));
-            self.pairs.retain(|&key, value| (key, value.as_str()) != ("Hires upscaler", "Lanczos"));
+            self.pairs.remove("Hires CFG Scale").inspect(|cfg| metadata.set("hires-cfg", cfg));
+            // The others are ways of resizing, and no files.
+            let is_model = |name: &String| !["Latent", "Lanczos", "Nearest", "None"].iter().any(|way| name.starts_with(way));
+            if let Some(name) = self.pairs.remove("Hires upscaler") {
+                match is_model(&name) {
+                    true => drop(metadata.files.insert("upscaler".to_owned(), FileClue::new(&name, None))),
+                    false => drop(self.pairs.insert("Hires upscaler", name)),
+                }
+            }
         }
         if has_image {
             metadata.files.insert("image".to_owned(), FileClue::default());
@@ -205,7 +269,9 @@ impl<'a> Parsed<'a> {
         }
         if let Some(blur) = self.pairs.remove("Mask blur") {
             metadata.files.insert("mask".to_owned(), FileClue::default());
-            if blur != "0" {
+            if is_ours {
+                metadata.set("mask-blur", &blur);
+            } else if blur != "0" {
                 metadata.refuse("Mask blur", &blur);
             }
         }

@@ -12,7 +12,7 @@ use anyhow::Result;
 use super::{Dialect, FileClue, Metadata, loras};
 use crate::loras::syntax::take_tags;
 use crate::models::{self, FileHash, Kind, Library, Model};
-use crate::settings::table::{DIT, FROM, HIRES, IMAGE, MASK, MODEL, OPTIONS, SAMPLER, SCHEDULER};
+use crate::settings::table::{DENOISE, DETAIL, DIT, FROM, HIRES, IMAGE, MASK, MASK_BLUR, MODEL, OPTIONS, SAMPLER, SCHEDULER};
 use crate::settings::values::quote;
 use crate::{Blame, Config, Observer, Settings, Start, bad_input, input};
 
@@ -24,8 +24,8 @@ const ABOUT_FILES: [&str; 7] = ["from", "model", "dit", "text-encoder", "vae", "
 pub struct Replays(HashMap<Settings, Arc<Replay>>);
 
 pub struct Replay {
-    png: PathBuf,
-    metadata: Metadata,
+    pub(super) png: PathBuf,
+    pub(super) metadata: Metadata,
     /// What the PNG says, with the paths of its files on this machine.
     settings: Settings,
     /// The first so many of its LoRAs, once they have been found.
@@ -72,7 +72,7 @@ impl Replay {
             stale.push(SCHEDULER.name);
         }
         if start.is_some_and(|start| self.is_finished_in(start)) {
-            stale.extend(["width", "height", HIRES.name]);
+            stale.extend(["width", "height", "sigmas", HIRES.name]);
             stale.extend(OPTIONS.iter().filter(|spec| spec.serves.contains(&HIRES.name)).map(|spec| spec.name));
         }
         self.settings.without(&stale)
@@ -91,13 +91,13 @@ impl Replay {
 
     /// Whether the job works on a finished picture, which has its size and needs no enlarging, instead of repeating how
     /// the PNG came about.
-    fn is_finished_in(&self, Start { image, mask, .. }: &Start) -> bool {
+    fn is_finished_in(&self, start @ Start { image, .. }: &Start) -> bool {
         let is_the_recorded = |clue: &FileClue| match &clue.sha256 {
             Some(digits) => image.file.sha256.starts_with(digits),
             None => clue.names(&image.path),
         };
         !self.metadata.files.get(IMAGE.name).is_some_and(is_the_recorded)
-            && (mask.is_some() || image.size == (self.metadata.width, self.metadata.height))
+            && (start.is_partial() || image.size == (self.metadata.width, self.metadata.height))
     }
 
     fn find_networks(&mut self, given: &Settings, config: &Config, observer: &dyn Observer) -> Result<()> {
@@ -178,10 +178,21 @@ impl Replay {
         Ok(is_same)
     }
 
+    pub(super) fn places_of(&self, clue: &FileClue) -> [PathBuf; 2] {
+        [self.png.with_file_name(&clue.name), PathBuf::from(&clue.name)]
+    }
+
     /// A picture is looked for beside the PNG and in the current folder, and only its hash proves it.
+    pub(super) fn picture(&self, clue: &FileClue) -> Option<String> {
+        let is_it = |path: &PathBuf| input::hash_of(path).is_ok_and(|hash| clue.sha256.as_ref() == Some(&hash));
+        Some(Path::new(".").join(self.places_of(clue).into_iter().find(is_it)?).to_string_lossy().into_owned())
+    }
+
     fn find_pictures(&mut self, given: &Settings, observer: &dyn Observer) -> Result<()> {
-        if given.value(&IMAGE) == Some(None) {
-            self.settings.remove("denoise");
+        let is_itself = |image: PathBuf| image.canonicalize().is_ok_and(|image| self.png.canonicalize().is_ok_and(|png| png == image));
+        // To work on the picture itself is a new pass, and no repeat of the one that made it.
+        if given.value(&IMAGE).is_some_and(|image| image.is_none_or(is_itself)) {
+            self.settings = self.settings.without(&[DENOISE.name, DETAIL.name, MASK_BLUR.name]);
             return Ok(());
         }
         for setting in [&IMAGE, &MASK] {
@@ -195,11 +206,8 @@ impl Replay {
                         .notice(&format!("{png} was made with the {role} {clue}; using {} instead", path.display()));
                 }
                 Some(_) => {}
-                None => match [self.png.with_file_name(&clue.name), PathBuf::from(&clue.name)]
-                    .iter()
-                    .find(|path| is_it(path))
-                {
-                    Some(path) => self.settings.set(role, &Path::new(".").join(path).to_string_lossy())?,
+                None => match self.picture(clue) {
+                    Some(path) => self.settings.set(role, &path)?,
                     None => bad_input!(
                         "{png} was made with the {role} {clue}; name that file with --{role}, or give --{role} none"
                     ),

@@ -30,10 +30,15 @@ impl Location {
         }
     }
 
-    pub fn fetch(&self, hub: &Hub, observer: &dyn Observer) -> Result<Source> {
+    /// Whether [`fetch`](Self::fetch) would download nothing.
+    pub fn is_local(&self) -> bool {
+        self.hub_file().is_none_or(|file| Hub::from_env().has(file))
+    }
+
+    pub fn fetch(&self, observer: &dyn Observer) -> Result<Source> {
         match self {
             Self::Local(source) => Ok(source.clone()),
-            Self::Hub(file) => hub.fetch(file, observer).map(Source::File),
+            Self::Hub(file) => Hub::from_env().fetch(file, observer).map(Source::File),
         }
     }
 
@@ -42,7 +47,7 @@ impl Location {
         file_name(&Path::new(&self.to_string()).with_extension(""))
     }
 
-    pub(super) fn file(path: PathBuf) -> Self {
+    pub(crate) fn file(path: PathBuf) -> Self {
         Self::Local(Source::File(path))
     }
 

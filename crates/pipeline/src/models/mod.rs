@@ -25,7 +25,7 @@ pub use hash::FileHash;
 pub use hub::{Hub, HubFile, readable_size};
 pub use library::{Library, SearchFolders, is_called};
 pub use location::{Location, expand_home};
-pub(crate) use recorded::{catalogue_name_of, find_again};
+pub(crate) use recorded::{catalogue_name_of, find_again, fits};
 pub use roles::ModelFiles;
 
 use crate::{Blame, Observer, Versions, is_bad_input};

@@ -41,7 +41,7 @@ impl Model {
     }
 }
 
-fn fits(clue: &FileClue, location: &Location, observer: &dyn Observer) -> Result<bool> {
+pub(crate) fn fits(clue: &FileClue, location: &Location, observer: &dyn Observer) -> Result<bool> {
     let name = file_name(Path::new(&location.to_string()));
     clue.fits(&name, || match location {
         Location::Local(source) => FileHash::start(source).wait_showing(&name, observer).map(Some),

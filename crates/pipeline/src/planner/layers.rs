@@ -18,7 +18,7 @@ use crate::{Dialect, Settings, passes};
 
 const SIDES: [&str; 2] = [WIDTH.spec.name, HEIGHT.spec.name];
 /// Another program's picture that does not mention these had none of them, whatever the config adds to new pictures.
-const NOT_IN_A_REPEAT: [&str; 3] = [LORA.spec.name, HIRES.spec.name, SHIFT.spec.name];
+const NOT_IN_A_REPEAT: [&str; 5] = [LORA.spec.name, HIRES.spec.name, UPSCALER.spec.name, CONTROL.spec.name, SHIFT.spec.name];
 
 /// Settings with every gap filled that a layer can fill.
 pub(super) struct Layered {
@@ -48,8 +48,7 @@ impl Stack {
     /// A default such as `hires-denoise` waits for a job that has such a pass.
     fn add_from_config(&mut self, layer: &Settings) {
         let all = self.settings.over(layer);
-        let is_on = |name: &&str| all.get(name).is_some_and(|value| !value.eq_ignore_ascii_case("none"));
-        let idle = OPTIONS.iter().filter(|spec| !spec.serves.is_empty() && !spec.serves.iter().any(is_on));
+        let idle = OPTIONS.iter().filter(|spec| !spec.serves.is_empty() && !spec.serves.iter().any(|name| all.is_on(name)));
         let taken = self.add(&layer.without(&idle.map(|spec| spec.name).collect::<Vec<_>>()));
         self.from_config = self.from_config.over(&taken);
     }
@@ -65,6 +64,9 @@ impl Planner {
         let (config, observer) = (self.config.clone(), self.observer.clone());
         let mut asked = config.with_preset(given)?;
         let is_model_named = asked.value(&MODEL).or(asked.value(&DIT)).is_some();
+        if let Some(picture) = asked.get(FROM.name).filter(|_| asked.is_on(DETAIL.name)) {
+            asked = asked.over(&Settings::from_pairs([(IMAGE.name, picture)])?);
+        }
         let replay = self.replays.get(&asked, &config, &*observer)?;
         let recorded = replay.as_ref().map(|replay| replay.settings().clone()).unwrap_or_default();
 
@@ -73,7 +75,9 @@ impl Planner {
         let is_repeat = replay.as_ref().map(|replay| replay.compare(&model, &*observer)).transpose()? == Some(true);
 
         let start = self.inputs.start(&asked.over(&recorded), &*observer)?;
-        let fitted = |layer: &Settings| layer.without(if start.is_some() { &SIDES } else { &[] });
+        // A detail pass works at the model's own size, whatever the picture's.
+        let sizing = start.as_ref().filter(|start| start.detail.is_none());
+        let fitted = |layer: &Settings| layer.without(if sizing.is_some() { &SIDES } else { &[] });
         let table = fitted(&table);
         let needs = Settings::from_pairs(model.distilled().iter().cloned())?;
         let recommended = fitted(&Settings::from_pairs(model.settings().iter().cloned())?);
@@ -97,13 +101,14 @@ impl Planner {
             if taken.value(&STEP_NOISE) == Some(StepNoise::ThisCard) {
                 stack.settings.set(STEP_NOISE.name, &replay.step_noise(self.device, &*observer))?;
             }
+            stack.add(&replay.helpers(&stack.settings, model.library(), &*observer)?);
             if stack.settings.get(LORA.name).is_none() {
                 let loras;
                 (loras, tagged_loras) = replay.loras(asked.get(PROMPT.name), &model, &*observer)?;
                 stack.add(&loras);
             }
         }
-        if let Some(start) = &start {
+        if let Some(start) = sizing {
             stack.add(&passes::size_from(start, &stack.settings, &*observer)?);
         }
         // Our own record leaves out only what had its default.

@@ -13,11 +13,12 @@ use anyhow::Result;
 use self::layers::Layered;
 use crate::metadata::Replays;
 use crate::models::{Model, ModelChoice};
-use crate::passes::{self, Inputs};
+use crate::input::Inputs;
+use crate::passes;
 use crate::settings::Plain;
 use crate::settings::table::*;
-use crate::settings::values::StepNoise;
-use crate::{Blame, Config, Job, Observer, Schedule, Settings, Silent, bad_input, loras};
+use crate::settings::values::{StepNoise, quote};
+use crate::{Blame, Config, Job, Observer, Schedule, Settings, Silent, bad_input, controls, loras};
 
 const DEFAULT_SIDE: u32 = 1024;
 const DEFAULT_STEPS: usize = 24;
@@ -102,8 +103,12 @@ impl Planner {
         let Layered { settings, tagged_loras, notices } = self.layered(given)?;
         notices.iter().for_each(|line| self.observer.notice(line));
         let job = self.build(&settings, tagged_loras, seed)?;
-        if !job.is_guided() && given.get("negative").is_some_and(|negative| !negative.is_empty()) {
+        if !job.is_guided() && job.second_pass().is_none_or(|pass| !pass.is_guided()) && given.get("negative").is_some_and(|negative| !negative.is_empty()) {
             self.observer.notice("at CFG 1 the negative prompt has no effect");
+        }
+        let texts = [&PROMPT, &NEGATIVE].into_iter().filter_map(|setting| given.get(setting.name));
+        for syntax in texts.filter_map(prompt::syntax_of_the_webuis) {
+            self.observer.notice(&format!("{} means something in the WebUIs; here, as in ComfyUI, it is plain text", quote(syntax)));
         }
         if !job.sampler.is_stochastic() && given.get(STEP_NOISE.name).is_some() {
             self.observer.notice(&format!("{} adds no noise, so step-noise has no effect", job.sampler));
@@ -118,6 +123,7 @@ impl Planner {
 
     fn build(&mut self, settings: &Settings, tagged_loras: usize, seed: u64) -> Result<Job> {
         let Some(prompt) = settings.get("prompt") else { bad_input!("there is no prompt; give one") };
+        ensure_served(settings)?;
         let start = self.inputs.start(settings, &*self.observer)?;
         let model = self.model(settings)?;
         let tagged_loras = tagged_loras + loras::syntax::take_tags(prompt).blame_input()?.1.len();
@@ -135,6 +141,7 @@ impl Planner {
             start,
             denoise: 1.0,
             hires: None,
+            controls: Vec::new(),
             model,
             loras,
             tagged_loras,
@@ -143,6 +150,7 @@ impl Planner {
         };
         check_step_cache(&job)?;
         passes::complete(&mut job, settings, &*self.observer)?;
+        job.controls = controls::of_job(&job, settings, &mut self.inputs, &*self.observer)?;
         job.evaluations()?;
         if let Some(advice) = job.model.turbo_advice(&job.loras).filter(|_| job.is_guided()) {
             self.observer.notice(&advice);
@@ -202,6 +210,17 @@ impl Planner {
         });
         Ok(parameters.into_iter().try_fold(sampler, |sampler, (name, value)| sampler.with(name, value))?)
     }
+}
+
+/// Refuses a setting such as `hires-steps` if nothing says whether there is such a pass. `denoise 1` needs no picture.
+fn ensure_served(settings: &Settings) -> Result<()> {
+    let given = OPTIONS.iter().filter(|spec| ***spec != *DENOISE && settings.is_on(spec.name));
+    for spec in given.filter(|spec| spec.serves.iter().all(|served| settings.get(served).is_none())) {
+        if let Some(served) = spec.serves.first() {
+            bad_input!("{} needs --{served}; give that too, or leave it out", spec.name);
+        }
+    }
+    Ok(())
 }
 
 fn check_step_cache(job: &Job) -> Result<()> {

@@ -92,6 +92,16 @@ impl Settings {
         self.value(&SEED).flatten()
     }
 
+    /// Each value of a repeatable setting.
+    pub fn values<T>(&self, setting: &Setting<T>) -> Vec<T> {
+        self.all(setting.name).iter().filter_map(|value| (setting.read)(value).ok()).collect()
+    }
+
+    /// Whether a setting is given, and not as `none`.
+    pub fn is_on(&self, name: &str) -> bool {
+        self.all(name).iter().any(|value| !value.eq_ignore_ascii_case("none"))
+    }
+
     pub fn value<T>(&self, setting: &Setting<T>) -> Option<T> {
         self.get(setting.name).and_then(|value| (setting.read)(value).ok())
     }

@@ -4,14 +4,14 @@
 //! ends in `=> field = default` needs nothing more: it is `job.field`, and part of the record and of the identity. The
 //! planner combines the others into the fields of [`Job`](crate::Job), which `job/facts.rs` describes.
 
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use animaflow_ops::Precision;
 use animaflow_sampler::{DEFAULT_SHIFT, Sampler, Scheduler};
 
 use super::Stated::{Always, Nowhere, Within};
 use super::spec::settings;
-use super::values::{self, Enlargement, StepNoise};
+use super::values::{self, Area, Attention, Dtype, Enlargement, StepNoise};
 use super::{Group, Kind, Role, Setting, Settings, Spec};
 use crate::Fact;
 
@@ -37,17 +37,34 @@ settings! {
     FROM: Option<PathBuf> = values::picture, ("from", Picture, Path, Repeat).stated(Nowhere);
     /// Start from this PNG, JPEG or WebP, and take its size
     IMAGE: Option<PathBuf> = values::picture, ("image", Picture, Path, Repeat).also(&["init-image"]);
-    /// How far to move from --image, from 0 to 1 [default: 0.6; 1 with --mask]
+    /// How far to move from --image, from 0 to 1 [default: 0.6; 1 with --mask; 0.4 with --detail]
     DENOISE: f64 = values::share, ("denoise", Picture, Number, Question).also(&["denoising-strength"])
         .hides(&["sigmas"]).serves(&["image"]);
     /// Repaint only where this picture is white or transparent
     MASK: Option<PathBuf> = values::picture, ("mask", Picture, Path, Question);
+    /// Fade the repainting in over this many pixels inside its edge [default: 0; more with --detail]
+    MASK_BLUR: u32 = values::blur, ("mask-blur", Picture, Whole, Question).serves(&["mask", "detail"]);
+    /// Redraw this rectangle of --image or --from, or each patch of --mask, enlarged to --size
+    DETAIL: Option<Area> = values::detail, ("detail", Picture, Numbers, Question).placeholder("X,Y,W,H|mask");
     /// Enlarge by this factor or to this size, and refine
     HIRES: Enlargement = values::hires, ("hires", Picture, FactorOrSize, Question);
     /// How far that pass moves [default: 0.35]
     HIRES_DENOISE: f64 = values::share, ("hires-denoise", Picture, Number, Question).serves(&["hires"]);
     /// That pass's steps [default: half of --steps]
     HIRES_STEPS: usize = values::steps, ("hires-steps", Picture, Whole, Method).serves(&["hires"]);
+    /// That pass's guidance [default: that of --cfg]
+    HIRES_CFG: f64 = values::cfg, ("hires-cfg", Picture, Number, Question).serves(&["hires"]);
+    /// An ESRGAN-type model that enlarges for that pass, by its path or name [default: Lanczos]
+    UPSCALER: String = values::path, ("upscaler", Picture, Path, Question).also(&["hires-upscaler"]).serves(&["hires"]);
+    /// An LLLite model, by its path or name; repeat for several, which take the next three options in order
+    CONTROL: Option<(String, f64)> = values::control, ("control", Picture, PathAndStrength, Question).repeated();
+    /// Its picture [default: --image]
+    CONTROL_IMAGE: Option<PathBuf> = values::picture, ("control-image", Picture, Path, Repeat).repeated().serves(&["control"]);
+    /// The mask of an inpainting model, or none [default: --mask]
+    CONTROL_MASK: Option<PathBuf> = values::picture, ("control-mask", Picture, Path, Question).repeated().serves(&["control"]);
+    /// The part of sampling in which it is on [default: 0..1]
+    CONTROL_RANGE: RangeInclusive<f64> = values::range, ("control-range", Picture, Name, Question).repeated()
+        .serves(&["control"]).placeholder("START..END");
 
     /// [default: 24]
     STEPS: usize = values::steps, ("steps", Sampling, Whole, Method).hides(&["sigmas"]);
@@ -75,6 +92,9 @@ settings! {
     TRUST: f64 = values::share, ("trust", Sampling, Number, Method).stated(Within("sampler"));
     /// Whose noise er_sde and the like add: cpu, or cuda for ComfyUI's on this machine's card [default: cpu]
     STEP_NOISE: StepNoise = values::step_noise, ("step-noise", Sampling, Name, Question).placeholder("cpu|cuda[:CAPACITY]");
+    /// Lossy: int8 runs self-attention in 8 bits [default: auto]
+    ATTENTION: Attention = values::attention, ("attention", Sampling, Name, Method).placeholder("auto|int8")
+        => attention = Attention::Auto;
     /// Lossy: after N steps, forecast every other one instead of running the model [default: 0, off]
     STEP_CACHE: usize = values::step_cache, ("step-cache", Sampling, Whole, Method) => step_cache = 0;
 
@@ -90,6 +110,6 @@ settings! {
     VAE: String = values::path, ("vae", Model, Path, Question);
     /// A folder with qwen.json and t5.json
     TOKENIZERS: String = values::path, ("tokenizers", Model, Path, Question).placeholder("DIR");
-    /// auto, f32, bf16 or f16 [default: auto, the fastest that the device has]
-    DTYPE: Option<Precision> = values::dtype, ("dtype", Model, Name, Question).placeholder("TYPE");
+    /// auto, f32, bf16, f16 or int8 [default: auto, the device's 16 bits, or int8 for an INT8 file]
+    DTYPE: Option<Dtype> = values::dtype, ("dtype", Model, Name, Question).placeholder("TYPE");
 }

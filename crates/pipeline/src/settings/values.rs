@@ -1,6 +1,6 @@
 //! Reading each kind of value. An error says what would have been right.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -8,6 +8,8 @@ use std::str::FromStr;
 use animaflow_ops::Precision;
 use animaflow_sampler::{DEGREES, GAMMAS, MARGINS, SHIFTS, STEPS, Sampler, Scheduler, StepCache, WINDOWS, check_sigmas};
 use anyhow::{Context, Result, bail, ensure};
+
+use crate::Rectangle;
 
 pub const SIDES: RangeInclusive<u32> = 16..=4096;
 const COUNTS: RangeInclusive<u64> = 1..=1_000_000;
@@ -159,13 +161,92 @@ pub fn lora(text: &str) -> Result<()> {
     crate::loras::syntax::setting(text).map(drop)
 }
 
-/// `None` is the device's best.
-pub fn dtype(text: &str) -> Result<Option<Precision>> {
-    match text.to_lowercase().as_str() {
-        "auto" => Ok(None),
-        "f32" | "fp32" => Ok(Some(Precision::F32)),
-        "bf16" => Ok(Some(Precision::Bf16)),
-        "f16" | "fp16" => Ok(Some(Precision::F16)),
-        _ => bail!("{} is not one of auto, f32, bf16 and f16", quote(text)),
+pub fn blur(text: &str) -> Result<u32> {
+    within(text, "whole number", 0..=1024)
+}
+
+/// What a detail pass redraws.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Area {
+    Mask,
+    Rectangle(Rectangle),
+}
+
+impl Display for Area {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Mask => f.write_str("mask"),
+            Self::Rectangle(Rectangle { x, y, width, height }) => write!(f, "{x},{y},{width},{height}"),
+        }
     }
+}
+
+pub fn detail(text: &str) -> Result<Option<Area>> {
+    let numbers = text.trim_matches(['[', ']']).split([',', ' ']).filter(|number| !number.is_empty());
+    let numbers: Option<Vec<u32>> = numbers.map(|number| number.parse::<u16>().ok().map(u32::from)).collect();
+    match (text.to_lowercase().as_str(), numbers.as_deref()) {
+        ("none", _) => Ok(None),
+        ("mask", _) => Ok(Some(Area::Mask)),
+        (_, Some(&[x, y, width @ 1.., height @ 1..])) => Ok(Some(Area::Rectangle(Rectangle { x, y, width, height }))),
+        _ => bail!("{} is not mask, nor a rectangle; write its left, top, width and height in pixels, as 320,96,256,256", quote(text)),
+    }
+}
+
+/// A file and its strength. `none` takes back the controls of a lower layer.
+pub fn control(text: &str) -> Result<Option<(String, f64)>> {
+    let Some((name, strength)) = crate::loras::syntax::setting(text)? else { return Ok(None) };
+    ensure!(strength == strength.model.into() && strength.model.abs() <= 10.0, "a control has one strength, from -10 to 10");
+    Ok(Some((name.to_owned(), strength.model)))
+}
+
+pub fn range(text: &str) -> Result<RangeInclusive<f64>> {
+    let (start, end) = text.split_once("..").with_context(|| format!("{} is not a range; write it as 0..0.6", quote(text)))?;
+    let range = share(start)?..=share(end)?;
+    ensure!(!range.is_empty(), "{} ends before it starts; write it as 0..0.6", quote(text));
+    Ok(range)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Attention {
+    Auto,
+    Int8,
+}
+
+impl Display for Attention {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(if *self == Self::Auto { "auto" } else { "int8" })
+    }
+}
+
+pub fn attention(text: &str) -> Result<Attention> {
+    let named = [Attention::Auto, Attention::Int8].into_iter().find(|each| each.to_string().eq_ignore_ascii_case(text));
+    named.with_context(|| format!("{} is not auto or int8", quote(text)))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Dtype {
+    Float(Precision),
+    /// The blocks' linear layers in 8 bits, and the rest in the device's usual type.
+    Int8,
+}
+
+impl Display for Dtype {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Float(precision) => precision.fmt(f),
+            Self::Int8 => f.write_str("int8"),
+        }
+    }
+}
+
+/// `None` leaves it to the device and the file.
+pub fn dtype(text: &str) -> Result<Option<Dtype>> {
+    Ok(Some(match text.to_lowercase().as_str() {
+        "auto" => return Ok(None),
+        "f32" | "fp32" => Dtype::Float(Precision::F32),
+        "bf16" => Dtype::Float(Precision::Bf16),
+        "f16" | "fp16" => Dtype::Float(Precision::F16),
+        "int8" => Dtype::Int8,
+        _ => bail!("{} is not one of auto, f32, bf16, f16 and int8", quote(text)),
+    }))
 }

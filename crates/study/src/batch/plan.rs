@@ -89,7 +89,7 @@ impl Plan {
             .iter()
             .map(|picture| &picture.job.model)
             .all(|model| !seen.insert(model.choice()) || model.is_local())
-            && self.pictures.iter().flat_map(|picture| &picture.job.loras).all(|lora| lora.is_local())
+            && self.pictures.iter().all(|picture| picture.job.has_local_additions())
     }
 
     /// Finds what only the model's files can tell, such as a LoRA that does not fit. No weights are loaded.

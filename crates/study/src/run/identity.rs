@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use animaflow_pipeline::models::{FileHash, ModelChoice};
+use animaflow_pipeline::models::{FileHash, Location, ModelChoice};
 use animaflow_pipeline::settings::Group;
 use animaflow_pipeline::{Blame, Fact, Job, Observer, Value, Versions};
 use anyhow::Result;
@@ -77,16 +77,18 @@ impl Identifier {
                 Value::Model(_) => self.model(job)?,
                 Value::Picture(picture) => picture.file.sha256.clone(),
                 // Asked for each time, since a trainer may rewrite the file between two lines of a stream.
-                Value::Lora(lora) => {
-                    let hash = FileHash::start(&lora.fetch(&*self.observer)?).wait().blame_input()?;
-                    format!("{hash}:{}", lora.strength)
-                }
+                Value::Lora(lora) => format!("{}:{}", self.hash(&lora.file)?, lora.strength),
+                Value::Network(file, strength) => format!("{}:{}", self.hash(file)?, strength.unwrap_or(1.0)),
             };
             facts.push((spec.name, value));
         }
         // Stable, so that the values of a repeated setting keep their order.
         facts.sort_by_key(|(name, _)| *name);
         Ok(JobId(digest(facts.iter().flat_map(|(name, value)| [*name, value.as_str()]))))
+    }
+
+    fn hash(&self, file: &Location) -> Result<String> {
+        FileHash::start(&file.fetch(&*self.observer)?).wait().blame_input()
     }
 
     fn model(&mut self, job: &Job) -> Result<String> {

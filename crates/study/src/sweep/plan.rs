@@ -197,7 +197,7 @@ impl Plan {
         self.items
             .iter()
             .filter(|item| seen.insert(item.load))
-            .all(|Item { job, .. }| job.model.is_local() && job.loras.iter().all(|lora| lora.is_local()))
+            .all(|Item { job, .. }| job.model.is_local() && job.has_local_additions())
     }
 
     /// Finds what would be wrong with each model and prompt, before any weights are loaded.

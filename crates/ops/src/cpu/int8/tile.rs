@@ -4,8 +4,6 @@
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64::*;
 
-#[cfg(target_arch = "x86_64")]
-use crate::cpu::amx;
 use crate::cpu::tile::{COLUMNS, Line, prefetch};
 
 pub const ROWS: usize = 32;
@@ -26,7 +24,6 @@ pub struct Sums(pub [[i32; COLUMNS]; ROWS]);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 pub enum Int8Kernel {
-    Amx,
     Avx512Vnni,
     AvxVnni,
     Avx2,
@@ -40,7 +37,6 @@ impl Int8Kernel {
         #[cfg(target_arch = "x86_64")]
         kernels.extend(
             [
-                amx::is_available().then_some(Self::Amx),
                 is_x86_feature_detected!("avx512vnni").then_some(Self::Avx512Vnni),
                 is_x86_feature_detected!("avxvnni").then_some(Self::AvxVnni),
                 is_x86_feature_detected!("avx2").then_some(Self::Avx2),
@@ -54,7 +50,6 @@ impl Int8Kernel {
 
     pub fn name(self) -> &'static str {
         match self {
-            Self::Amx => "AMX",
             Self::Avx512Vnni => "AVX-512 VNNI",
             Self::AvxVnni => "AVX-VNNI",
             Self::Avx2 => "AVX2",
@@ -75,7 +70,6 @@ impl Int8Kernel {
         #[cfg(target_arch = "x86_64")]
         unsafe {
             match self {
-                Self::Amx => return in_tiles(strip, lines, ahead, sums),
                 Self::Avx512Vnni => return avx512_vnni(strip, lines, ahead, sums),
                 Self::AvxVnni => return avx_vnni(strip, lines, ahead, sums),
                 Self::Avx2 => return avx2(strip, lines, ahead, sums),
@@ -148,18 +142,4 @@ in_vectors!(avx2, "avx2", __m256i, 4, _mm256_set1_epi32, add_products);
 fn add_products(sums: __m256i, codes: __m256i, weights: __m256i) -> __m256i {
     let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(weights), _mm256_sign_epi8(codes, weights));
     _mm256_add_epi32(sums, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
-}
-
-#[cfg(target_arch = "x86_64")]
-unsafe fn in_tiles(strip: &[Chunk], lines: &[[Line; LINES]], ahead: &[Line], sums: &mut Sums) {
-    let mut ahead = ahead.chunks(ahead.len().div_ceil(strip.len()).max(1));
-    // SAFETY: a chunk and the sums each have twice the rows that the registers are started with.
-    unsafe {
-        amx::start(ROWS / 2);
-        for (chunk, lines) in strip.iter().zip(lines) {
-            amx::add_product!("tdpbssd", chunk.0.as_ptr(), chunk.0.as_ptr().add(ROWS / 2), CHUNK, lines);
-            prefetch(ahead.next().unwrap_or_default());
-        }
-        amx::store(sums.0.as_mut_ptr().cast(), ROWS / 2);
-    }
 }

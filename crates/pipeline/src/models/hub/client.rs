@@ -1,11 +1,15 @@
 //! Requests to the hub.
+//!
+//! The client is ours because hf-hub's cannot do what a 4 GB download needs: it checks no hash, gives up on a server that
+//! ignores ranges, does not wait as `RateLimit` asks, and hides the hub's own messages. Its cache layout is shared.
 
+use std::io::ErrorKind::{ConnectionAborted, ConnectionReset, UnexpectedEof};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use ureq::http::{Method, Request, Response, StatusCode, Uri, header};
 use ureq::tls::{RootCerts, TlsConfig};
-use ureq::{Agent, Body};
+use ureq::{Agent, Body, Timeout};
 
 use super::file::is_commit;
 use super::{Hub, HubFile};
@@ -18,17 +22,27 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 pub enum Failure {
     #[error("cannot reach {0}: {1}; check the network, and HTTPS_PROXY or HF_ENDPOINT if they are set")]
     Unreachable(String, String),
-    #[error("the hub has no such file (404); check the repository, the path and the revision")]
-    NotFound,
-    #[error("the hub refused ({0}); check the repository's name, and HF_TOKEN if it is private or gated")]
-    Refused(StatusCode),
-    /// Worth another try.
+    #[error("the hub has no such file (404{0}); check the repository, the path and the revision")]
+    NotFound(Remark),
+    #[error("the hub refused ({0}{1}); check the repository's name, and HF_TOKEN if it is private or gated")]
+    Refused(StatusCode, Remark),
+    /// Worth another try, after the time that the server asks for if it does.
     #[error("{0}; run again to go on from where it stopped")]
-    Passing(String),
+    Passing(String, Option<Duration>),
     #[error("{0}; check for a proxy or a sign-in page in the way, and HF_ENDPOINT if it is set")]
     NotTheFile(String),
     #[error("cannot write to the cache: {0}; make room there, or set HF_HOME to another folder")]
     Cache(std::io::Error),
+}
+
+/// The hub's own words for an error, if it had any.
+#[derive(Debug)]
+pub struct Remark(Option<String>);
+
+impl std::fmt::Display for Remark {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.0.iter().try_for_each(|words| write!(f, ": {:.300}", words.trim_end_matches('.')))
+    }
 }
 
 /// What the hub says of a file.
@@ -105,7 +119,8 @@ impl<'a> Client<'a> {
         let home = origin(&address);
         for _ in 0..=MAX_REDIRECTS {
             let response = self.send_once(&method, &address, offset, origin(&address) == home)?;
-            let status = response.status();
+            let (status, remark) = (response.status(), Remark(text(&response, "x-error-message")));
+            let answered = || format!("{} answered {status}{remark}", host(&address));
             match status.as_u16() {
                 200..=299 if response.body().mime_type() == Some("text/html") && !file.path.ends_with(".html") => {
                     return Err(Failure::NotTheFile(format!("{} sent a web page", host(&address))));
@@ -115,10 +130,10 @@ impl<'a> Client<'a> {
                     let next = text(&response, "location").and_then(|location| join(&address, &location));
                     address = next.ok_or_else(|| Failure::NotTheFile("a redirect leads nowhere".into()))?;
                 }
-                401 | 403 => return Err(Failure::Refused(status)),
-                404 => return Err(Failure::NotFound),
-                408 | 429 | 500.. => return Err(Failure::Passing(format!("{} answered {status}", host(&address)))),
-                _ => return Err(Failure::NotTheFile(format!("{} answered {status}", host(&address)))),
+                401 | 403 => return Err(Failure::Refused(status, remark)),
+                404 => return Err(Failure::NotFound(remark)),
+                408 | 429 | 500.. => return Err(Failure::Passing(answered(), asked_wait(&response))),
+                _ => return Err(Failure::NotTheFile(answered())),
             }
         }
         Err(Failure::NotTheFile("the redirects do not end".into()))
@@ -139,8 +154,11 @@ impl<'a> Client<'a> {
         let proxy = self.hub.proxies.towards(address).map_err(|cause| unreachable(cause.into()))?;
         let request =
             self.agent.configure_request(request).proxy(proxy).timeout_recv_response(timeout).timeout_per_read(timeout);
+        let dropped = || Failure::Passing(format!("{} dropped the request", host(address)), None);
         self.agent.run(request.build()).map_err(|error| match error {
             ureq::Error::BadUri(_) => unreachable("its address is malformed".into()),
+            ureq::Error::Io(error) if matches!(error.kind(), UnexpectedEof | ConnectionReset | ConnectionAborted) => dropped(),
+            ureq::Error::Timeout(Timeout::RecvResponse) => dropped(),
             ureq::Error::Io(error) => unreachable(error.to_string()),
             error => unreachable(error.to_string()),
         })
@@ -149,6 +167,16 @@ impl<'a> Client<'a> {
 
 fn text(response: &Response<Body>, name: &str) -> Option<String> {
     Some(response.headers().get(name)?.to_str().ok()?.trim().to_owned())
+}
+
+/// From `RateLimit: "api";r=0;t=55`, or from `Retry-After`, which is seconds or a date.
+fn asked_wait(response: &Response<Body>) -> Option<Duration> {
+    let seconds = |text: &str| text.trim().parse().ok().map(Duration::from_secs);
+    let limit = text(response, "ratelimit").filter(|_| response.status() == StatusCode::TOO_MANY_REQUESTS);
+    limit.and_then(|limit| limit.split([';', ',']).find_map(|part| seconds(part.trim().strip_prefix("t=")?))).or_else(|| {
+        let after = text(response, "retry-after")?;
+        seconds(&after).or_else(|| httpdate::parse_http_date(&after).ok()?.duration_since(SystemTime::now()).ok())
+    })
 }
 
 /// An entity tag without its quotes, fit to be a file's name.

@@ -86,13 +86,13 @@ impl Download<'_> {
             }
             let Err(failure) = self.receive_from(offset, &mut output) else { continue };
             tries = if length(&output)? > offset { 1 } else { tries + 1 };
-            if tries == MAX_TRIES || !matches!(failure, Failure::Passing(_) | Failure::Unreachable(..)) {
+            if tries == MAX_TRIES || !matches!(failure, Failure::Passing(..) | Failure::Unreachable(..)) {
                 if length(&output)? == 0 {
                     fs::remove_file(partial).map_err(Failure::Cache)?;
                 }
                 return Err(failure);
             }
-            std::thread::sleep(self.hub.pause * 2u32.pow(tries - 1));
+            self.hub.wait(failure, tries, self.observer)?;
         }
     }
 
@@ -101,7 +101,7 @@ impl Download<'_> {
         let (name, total) = (self.file.file_name(), self.stated.size);
         let (start, body) = self.client.open(self.file, offset, total)?;
         let mut input = body.into_reader().take(total - start);
-        let broken = |error: io::Error| Failure::Passing(format!("the connection broke ({error})"));
+        let broken = |error: io::Error| Failure::Passing(format!("the connection broke ({error})"), None);
         io::copy(&mut input.by_ref().take(offset - start), &mut io::sink()).map_err(broken)?;
         output.seek(SeekFrom::Start(offset)).map_err(Failure::Cache)?;
         let (mut chunk, mut done) = (vec![0; CHUNK], offset);

@@ -8,6 +8,7 @@ mod file;
 mod proxy;
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
 
@@ -21,8 +22,10 @@ use super::hash::Algorithm;
 use super::location::file_name;
 use crate::{BadInput, Observer};
 
-/// Tries of a hub that says it is busy. A hub that cannot be reached is not tried again, so that failure is quick.
+/// Tries of a hub that is busy or drops the request. A hub that cannot be reached is not tried again, so that failure is quick.
 const MAX_QUESTIONS: u32 = 4;
+/// The hub's limits have windows of five minutes. A longer wait is the user's to choose.
+const LONGEST_WAIT: Duration = Duration::from_secs(15 * 60);
 
 impl Hub {
     /// The file's path in the cache. A file that is there already costs no request.
@@ -38,7 +41,7 @@ impl Hub {
             match self.intact(file, observer)? {
                 Some(path) => paths[index] = path,
                 None => {
-                    let stated = self.ask(client, file).map_err(|failure| explain(file, failure))?;
+                    let stated = self.ask(client, file, observer).map_err(|failure| explain(file, failure))?;
                     downloads.push((index, Download { hub: self, client, file, stated, observer }));
                 }
             }
@@ -90,14 +93,30 @@ impl Hub {
         })
     }
 
-    fn ask(&self, client: &Client, file: &HubFile) -> Result<Stated, Failure> {
+    fn ask(&self, client: &Client, file: &HubFile, observer: &dyn Observer) -> Result<Stated, Failure> {
         for tries in 1..MAX_QUESTIONS {
             match client.ask(file) {
-                Err(Failure::Passing(_)) => std::thread::sleep(self.pause * 2u32.pow(tries - 1)),
+                Err(failure @ Failure::Passing(..)) => self.wait(failure, tries, observer)?,
                 answer => return answer,
             }
         }
         client.ask(file)
+    }
+
+    /// Waits before another try, as long as the server has asked.
+    fn wait(&self, failure: Failure, tries: u32, observer: &dyn Observer) -> Result<(), Failure> {
+        let pause = self.pause * 2u32.pow(tries - 1);
+        let Failure::Passing(cause, Some(asked)) = failure else {
+            std::thread::sleep(pause);
+            return Ok(());
+        };
+        let line = format!("{cause}, and asks to wait {} s", asked.as_secs());
+        if asked > LONGEST_WAIT {
+            return Err(Failure::Passing(line, None));
+        }
+        observer.notice(&format!("{line}; waiting"));
+        std::thread::sleep(asked + pause);
+        Ok(())
     }
 
     fn announce(&self, downloads: &[&Download], observer: &dyn Observer) {
@@ -128,7 +147,7 @@ impl Hub {
 
 fn explain(file: &HubFile, failure: Failure) -> anyhow::Error {
     let message = format!("cannot download {file}: {failure}");
-    let is_mistyped = matches!(failure, Failure::NotFound) && file.licence.is_none();
+    let is_mistyped = matches!(failure, Failure::NotFound(_)) && file.licence.is_none();
     if is_mistyped { BadInput(message).into() } else { anyhow!(message) }
 }
 

@@ -1,4 +1,4 @@
-//! diffusers writes no `alpha` tensors. It keeps PEFT's settings in the header, as JSON.
+//! What a header says of how a LoRA was trained, where its tensors do not give its scale.
 
 use std::collections::HashMap;
 
@@ -9,20 +9,30 @@ const DAMAGED: &str = "the header's lora_adapter_metadata is damaged; download t
 /// A LoRA has no more patterns than layers, and each layer is tried against them all.
 const MAX_PATTERNS: usize = 4096;
 
-/// Keys are `lora_alpha` in a file for one network, and `transformer.lora_alpha` and so on in a pipeline's.
-#[derive(Default)]
-pub struct Settings(Map<String, Value>);
+pub struct Settings {
+    /// diffusers writes no `alpha` tensors, and keeps PEFT's settings as JSON. Keys are `lora_alpha` in a file for one
+    /// network, and `transformer.lora_alpha` and so on in a pipeline's.
+    peft: Map<String, Value>,
+    /// From kohya's trainer.
+    pub is_rank_stabilised: bool,
+    pub rank: Option<f64>,
+}
 
 impl Settings {
     pub fn read(notes: &HashMap<String, String>) -> Result<Self> {
-        let Some(text) = notes.get("lora_adapter_metadata") else { return Ok(Self::default()) };
-        serde_json::from_str(text).ok().map(Self).context(DAMAGED)
+        let peft = notes.get("lora_adapter_metadata").map(|text| serde_json::from_str(text).ok().context(DAMAGED));
+        let arguments: Value = notes.get("ss_network_args").and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+        Ok(Self {
+            peft: peft.transpose()?.unwrap_or_default(),
+            is_rank_stabilised: arguments["rs_lora"].to_string().trim_matches('"').eq_ignore_ascii_case("true"),
+            rank: notes.get("ss_network_dim").and_then(|rank| rank.parse().ok()),
+        })
     }
 
     /// What PEFT multiplies the product of this layer by, if the header says.
     pub fn scale(&self, layer: &str, rank: usize) -> Result<Option<f64>> {
         let network = layer.split('.').next().unwrap_or_default();
-        let get = |key: &str| self.0.get(&format!("{network}.{key}")).or_else(|| self.0.get(key));
+        let get = |key: &str| self.peft.get(&format!("{network}.{key}")).or_else(|| self.peft.get(key));
         let Some(mut alpha) = get("lora_alpha") else { return Ok(None) };
         let patterns = get("alpha_pattern").and_then(Value::as_object);
         ensure!(patterns.is_none_or(|patterns| patterns.len() <= MAX_PATTERNS), DAMAGED);

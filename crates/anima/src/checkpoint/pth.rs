@@ -1,0 +1,132 @@
+//! What `torch.save` writes: a zip archive or, before PyTorch 1.6, some pickles followed by the tensors' values.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io::Cursor;
+
+use animaflow_ops::Bytes;
+use anyhow::{Context, Result, bail, ensure};
+use safetensors::Dtype;
+use zip::{CompressionMethod, ZipArchive};
+
+use super::header::{Header, MAX_AXES, MAX_NAME_BYTES, MAX_TENSORS};
+use super::pickle::{Id, Object, Pickle, number};
+use super::stored::{Encoding, Stored};
+
+const DAMAGED: &str = "this PyTorch file is damaged or cut short; download it again";
+/// Where trainers keep the weights, in the order in which spandrel looks.
+const WRAPPERS: [&str; 7] = ["model_state_dict", "state_dict", "params_ema", "params-ema", "params", "model", "net"];
+const PREFIXES: [&str; 2] = ["module.", "netG."];
+
+/// The values behind the tensors, by their names.
+type Storages = HashMap<String, Bytes>;
+
+/// A safetensors file can begin like either, by the length of its header.
+pub fn is_pth(bytes: &[u8]) -> bool {
+    matches!(bytes, [b'P', b'K', 3, 4, ..] | [0x80, 2..=5, ..]) && bytes.get(8) != Some(&b'{')
+}
+
+pub fn header(bytes: &Bytes) -> Result<Header> {
+    let (pickle, root, storages) = if bytes.starts_with(b"PK") { zipped(bytes) } else { legacy(bytes) }.context(DAMAGED)?;
+    let Some(mut entries) = pickle.entries(root) else {
+        bail!("this PyTorch file holds a program's object, not a dictionary of weights; save its state_dict()")
+    };
+    let inner = |name: &&str| pickle.entries(entries.iter().find(|(key, _)| key == name)?.1);
+    entries = WRAPPERS.iter().find_map(inner).unwrap_or(entries);
+    if let [(_, only)] = entries[..] {
+        entries = pickle.entries(only).unwrap_or(entries);
+    }
+    for prefix in PREFIXES {
+        let stripped = entries.iter().map(|&(name, id)| Some((name.strip_prefix(prefix)?, id)));
+        entries = stripped.collect::<Option<_>>().unwrap_or(entries);
+    }
+    ensure!(entries.len() <= MAX_TENSORS && entries.iter().all(|(name, _)| name.len() <= MAX_NAME_BYTES), DAMAGED);
+    // Tensors may share their values, but not without bound.
+    let mut allowance = 4 * bytes.len();
+    let mut tensors = BTreeMap::new();
+    for (name, id) in entries {
+        if let Some(arguments) = tensor_arguments(&pickle, id) {
+            tensors.insert(name.to_owned(), tensor(&pickle, arguments, &storages, &mut allowance).context(DAMAGED)?);
+        }
+    }
+    Ok(Header { tensors, notes: HashMap::new() })
+}
+
+fn zipped(bytes: &Bytes) -> Option<(Pickle<'_>, Id, Storages)> {
+    let mut archive = ZipArchive::new(Cursor::new(&bytes[..])).ok()?;
+    let (mut pickle, mut storages) = (None, Storages::new());
+    for index in 0..archive.len() {
+        let entry = archive.by_index_raw(index).ok().filter(|entry| entry.compression() == CompressionMethod::Stored)?;
+        let start = usize::try_from(entry.data_start()?).ok()?;
+        let place = start..start.checked_add(usize::try_from(entry.size()).ok()?)?;
+        match str::from_utf8(entry.name_raw()).ok()?.rsplit('/').take(2).collect::<Vec<_>>()[..] {
+            ["data.pkl", _] => pickle = bytes.get(place),
+            ["byteorder", _] if bytes.get(place.clone())? != b"little" => return None,
+            [name, "data"] => drop(storages.insert(name.to_owned(), bytes.slice(place)?)),
+            _ => {}
+        }
+    }
+    Pickle::read(&mut pickle?).map(|(pickle, root)| (pickle, root, storages))
+}
+
+/// A magic number, a version, facts of the system, the weights, the storages' names, and each storage after its length.
+fn legacy(bytes: &Bytes) -> Option<(Pickle<'_>, Id, Storages)> {
+    let mut rest = &bytes[..];
+    (0..3).try_for_each(|_| Pickle::read(&mut rest).map(drop))?;
+    let ((pickle, root), (names, list)) = (Pickle::read(&mut rest)?, Pickle::read(&mut rest)?);
+    let types: HashMap<_, _> = pickle.all().filter_map(|object| storage(&pickle, object)).collect();
+    let mut storages = Storages::new();
+    for &name in names.list(list)? {
+        let name = names.text(name).filter(|name| !storages.contains_key(*name))?;
+        let length = number(&mut rest, 8)?.checked_mul(types.get(name)?.bitsize() / 8)?;
+        let start = bytes.len() - rest.len();
+        rest = rest.get(length..)?;
+        storages.insert(name.to_owned(), bytes.slice(start..start + length)?);
+    }
+    Some((pickle, root, storages))
+}
+
+/// A storage's name and type.
+fn storage<'a>(pickle: &Pickle<'a>, object: &Object) -> Option<(&'a str, Dtype)> {
+    let Object::Outside(description) = object else { return None };
+    let &[_, class, name, ..] = pickle.list(*description)? else { return None };
+    let dtype = match pickle.text(class)?.strip_suffix("Storage")? {
+        "Float" => Dtype::F32,
+        "Half" => Dtype::F16,
+        "BFloat16" => Dtype::BF16,
+        "Double" => Dtype::F64,
+        "Long" => Dtype::I64,
+        "Int" => Dtype::I32,
+        "Byte" | "Bool" => Dtype::U8,
+        _ => return None,
+    };
+    Some((pickle.text(name).filter(|name| name.len() <= MAX_NAME_BYTES)?, dtype))
+}
+
+/// `None` for what is no tensor, such as the number of an epoch.
+fn tensor_arguments<'a>(pickle: &'a Pickle, id: Id) -> Option<&'a [Id]> {
+    let call = |id, wanted: &str| match *pickle.get(id) {
+        Object::Call { function, arguments } if pickle.text(function)?.starts_with(wanted) => pickle.list(arguments),
+        _ => None,
+    };
+    call(call(id, "_rebuild_parameter").and_then(|arguments| arguments.first().copied()).unwrap_or(id), "_rebuild_tensor")
+}
+
+/// The values in row-major order, wherever their strides had put them.
+fn tensor(pickle: &Pickle, arguments: &[Id], storages: &Storages, allowance: &mut usize) -> Option<Stored> {
+    let &[values, offset, shape, strides, ..] = arguments else { return None };
+    let (name, dtype) = storage(pickle, pickle.get(values))?;
+    let counts = |id| pickle.list(id).filter(|axes| axes.len() <= MAX_AXES)?.iter().map(|&id| pickle.count(id)).collect();
+    let (shape, strides): (Vec<usize>, Vec<usize>) = (counts(shape)?, counts(strides)?);
+    let (values, offset, size) = (storages.get(name)?, pickle.count(offset)?, dtype.bitsize() / 8);
+    let length = shape.iter().try_fold(size, |length, &side| length.checked_mul(side.max(1)))?;
+    *allowance = allowance.checked_sub(length).filter(|_| shape.len() == strides.len())?;
+    let mut bytes = Vec::with_capacity(length);
+    for index in 0..shape.iter().product() {
+        let (mut rest, mut place): (usize, usize) = (index, offset);
+        for (side, stride) in shape.iter().zip(&strides).rev() {
+            (rest, place) = (rest / side, place.checked_add((rest % side).checked_mul(*stride)?)?);
+        }
+        bytes.extend_from_slice(values.get(place.checked_mul(size)?..)?.get(..size)?);
+    }
+    Some(Stored { encoding: Encoding::Plain(dtype), shape, bytes: bytes.into() })
+}

@@ -1,0 +1,117 @@
+//! The diffusion transformer: from a latent, a noise level and a context to a velocity.
+
+mod block;
+mod stepper;
+mod time;
+
+use animaflow_ops::{Backend, Keys, Linear};
+use candle_core::{DType, Result, Tensor, bail};
+
+use self::block::{Block, Stream};
+pub use self::stepper::Stepper;
+use self::time::Time;
+use crate::layers::{Attend, PROJECTIONS};
+use crate::scope::{Scope, Unpatched};
+use crate::{Control, Grid, Weights};
+
+/// A shorter context is followed by rows of zeros up to this length, which the blocks attend to.
+const CONTEXT_LENGTH: usize = 512;
+
+pub struct Dit {
+    backend: Backend,
+    x_embedder: Linear,
+    time: Time,
+    blocks: Vec<Block>,
+    final_linear: Linear,
+    width: usize,
+    unpatched: Unpatched,
+}
+
+/// How the DiT holds its weights.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Build {
+    /// The blocks' linear layers in 8 bits.
+    pub int8: bool,
+    /// Queries, keys and values as three products, since a control gives each an input of its own.
+    pub for_control: bool,
+}
+
+/// What depends on the prompt alone: each block's cross-attention keys and values.
+pub struct Conditioning(Vec<Keys>);
+
+/// What stays the same through the steps of one picture.
+pub struct Scene {
+    pub grid: Grid,
+    pub prompts: Vec<Conditioning>,
+    pub controls: Vec<Control>,
+    pub int8_attention: bool,
+}
+
+impl Dit {
+    /// `earlier` is a DiT from the same file, on the same backend and as much in 8 bits, but with other LoRAs. The layers
+    /// that neither set of LoRAs changes are taken over from it.
+    pub fn load(weights: &Weights, backend: &Backend, build: Build, earlier: Option<Self>) -> anyhow::Result<Self> {
+        let products = if build.for_control { PROJECTIONS.len() } else { 1 };
+        let is_wanted = |names: &[String]| {
+            let is_projection = PROJECTIONS.iter().any(|name| names[0].ends_with(&format!("self_attn.{name}.weight")));
+            !names.iter().any(|name| weights.is_patched(name)) && (!is_projection || names.len() * products == PROJECTIONS.len())
+        };
+        let unpatched = earlier.map(|earlier| earlier.unpatched).unwrap_or_default().keep(is_wanted);
+        let int8 = build.int8.then(|| weights.int8_layers());
+        let scope = Scope::new(weights, backend).with(int8.as_ref(), &unpatched);
+        let blocks = scope.each("blocks").map(|block| Block::load(&block, products)).collect::<anyhow::Result<Vec<_>>>()?;
+        let time = Time::load(&scope, blocks.len())?;
+        let (x_embedder, final_linear) = (scope.linear("x_embedder.proj.1")?, scope.linear("final_layer.linear")?);
+        Ok(Self { backend: backend.clone(), x_embedder, width: time.width(), time, blocks, final_linear, unpatched })
+    }
+
+    /// What a backend can do for a latent of this height and width while the weights are still loading.
+    pub fn prepare(weights: &Weights, backend: &Backend, (height, width): (usize, usize)) -> Result<()> {
+        let outputs = |name| weights.shape(&format!("blocks.0.self_attn.{name}.weight")).map(|shape| shape[0]);
+        let Some((features, head_size)) = outputs("q_proj").zip(outputs("q_norm")) else { return Ok(()) };
+        let tokens = height.div_ceil(2) * width.div_ceil(2);
+        backend.prepare_attention([tokens, features / head_size, head_size], CONTEXT_LENGTH)
+    }
+
+    /// The scene of a latent of this height and width, with no control. A context is the adapter's output.
+    pub fn scene(&self, (height, width): (usize, usize), contexts: &[Tensor]) -> Result<Scene> {
+        Ok(Scene {
+            grid: Grid::new(height, width, self.blocks[0].self_attn.head_size(), self.backend.device())?,
+            prompts: contexts.iter().map(|context| self.condition(context)).collect::<Result<_>>()?,
+            controls: Vec::new(),
+            int8_attention: false,
+        })
+    }
+
+    fn condition(&self, context: &Tensor) -> Result<Conditioning> {
+        let padding = CONTEXT_LENGTH.saturating_sub(context.dim(0)?);
+        let context = context.to_device(self.backend.device())?.to_dtype(self.backend.activations())?;
+        let keys = self.blocks.iter().map(|block| block.cross_attn.keys(&context, None, padding));
+        keys.collect::<Result<_>>().map(Conditioning)
+    }
+
+    /// The f32 velocity under each prompt. What comes before the first cross-attention is done once for them all.
+    fn forward(&self, latent: &Tensor, sinusoid: &Tensor, scene: &Scene, controls: &[&Control]) -> Result<Vec<Tensor>> {
+        let Scene { grid, prompts, int8_attention, .. } = scene;
+        if latent.dims() != grid.latent_shape() {
+            bail!("a latent of {:?} does not fit a grid of {:?}", latent.shape(), grid.latent_shape());
+        }
+        let attend: Attend = if *int8_attention { Backend::int8_attention } else { Backend::attention };
+        let (modulations, last) = self.time.modulations(sinusoid, self.backend.activations())?;
+        let patches = grid.cut(latent)?.to_dtype(self.backend.activations())?;
+        let mut start = Stream::new(&self.backend, self.x_embedder.forward(&patches)?.to_dtype(DType::F32)?, controls);
+        let shared_queries = self.blocks[0].before_prompt(&mut start, &modulations[0], &grid.rope, attend)?;
+        let velocity = |Conditioning(keys): &Conditioning| {
+            let (mut stream, mut shared_queries) = (start.clone(), Some(shared_queries.clone()));
+            for ((block, modulation), keys) in self.blocks.iter().zip(&modulations).zip(keys) {
+                let queries = match shared_queries.take() {
+                    Some(queries) => queries,
+                    None => block.before_prompt(&mut stream, modulation, &grid.rope, attend)?,
+                };
+                block.after_prompt(&mut stream, modulation, &queries, keys)?;
+            }
+            grid.join(&self.final_linear.forward(&stream.normed(&last)?)?.to_dtype(DType::F32)?)
+        };
+        prompts.iter().map(velocity).collect()
+    }
+}

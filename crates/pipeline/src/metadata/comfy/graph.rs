@@ -1,0 +1,168 @@
+//! ComfyUI's graph: nodes by id, each with a class and inputs. An input is a value, or a link `[node id, output]`.
+//! Reading an input follows its link through every node that only passes on, chooses or computes.
+
+use std::borrow::Cow;
+use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::nodes::{Meaning, meaning};
+
+const MOST_NODES: usize = 10_000;
+/// Links may go round in circles, and each join can double a text. So reading has a budget, in bytes of text.
+const BUDGET: usize = 1 << 26;
+const COST_OF_A_LINK: usize = 64;
+const DEEPEST_COMPUTATION: usize = 64;
+
+#[derive(Deserialize)]
+struct Node {
+    #[serde(default)]
+    class_type: String,
+    #[serde(default)]
+    inputs: BTreeMap<String, Value>,
+}
+
+pub struct Graph {
+    nodes: BTreeMap<String, Node>,
+    budget: Cell<usize>,
+}
+
+#[derive(Clone, Copy)]
+pub struct At<'a> {
+    pub id: &'a str,
+    node: &'a Node,
+    graph: &'a Graph,
+    depth: usize,
+}
+
+enum Found<'a> {
+    Value(Cow<'a, Value>),
+    Node(At<'a>),
+}
+
+impl Graph {
+    pub fn parse(text: &str) -> Result<Self> {
+        let nodes: BTreeMap<String, Node> = serde_json::from_str(&without_nan(text)).ok().context(
+            "it holds no ComfyUI graph in API format; in ComfyUI, choose Export (API), or name a picture that it saved",
+        )?;
+        ensure!(nodes.len() <= MOST_NODES, "its ComfyUI graph is over the limit of {MOST_NODES} nodes");
+        Ok(Self { nodes, budget: Cell::new(BUDGET) })
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = At<'_>> + Clone {
+        self.nodes.iter().map(|(id, node)| At { id, node, graph: self, depth: 0 })
+    }
+
+    pub fn ensure_within_budget(&self) -> Result<()> {
+        ensure!(self.budget.get() > 0, "its ComfyUI graph goes round in a circle, or computes over {} MiB of text", BUDGET >> 20);
+        Ok(())
+    }
+}
+
+impl<'a> At<'a> {
+    pub fn class(self) -> &'a str {
+        &self.node.class_type
+    }
+
+    pub fn is(self, classes: &[&str]) -> bool {
+        classes.contains(&self.class())
+    }
+
+    pub fn meaning(self) -> Option<Meaning> {
+        meaning(self.class())
+    }
+
+    pub fn inputs(self) -> impl Iterator<Item = &'a str> {
+        self.node.inputs.keys().map(String::as_str)
+    }
+
+    pub fn has(self, input: &str) -> bool {
+        self.node.inputs.contains_key(input)
+    }
+
+    /// `None` once the graph's budget is spent.
+    pub fn afford(self, cost: usize) -> Option<()> {
+        self.graph.budget.set(self.graph.budget.get().saturating_sub(cost));
+        (self.graph.budget.get() > 0).then_some(())
+    }
+
+    fn follow(self, input: &str) -> Option<Found<'a>> {
+        let (mut at, mut input) = (self, Cow::Borrowed(input));
+        loop {
+            let value = at.node.inputs.get(&*input)?;
+            self.afford(COST_OF_A_LINK + value.as_str().map_or(0, str::len))?;
+            let Some([Value::String(id), Value::Number(output)]) = value.as_array().map(Vec::as_slice) else {
+                return Some(Found::Value(Cow::Borrowed(value)));
+            };
+            let ((id, node), output) = (self.graph.nodes.get_key_value(id)?, output.as_u64()? as usize);
+            at = Self { id, node, ..self };
+            let deeper = (self.depth < DEEPEST_COMPUTATION).then_some(Self { depth: self.depth + 1, ..at });
+            let next = match at.meaning() {
+                Some(Meaning::Passes(inputs)) => inputs.get(output).map(|input| Cow::Borrowed(*input)),
+                Some(Meaning::Chooses(choose)) => deeper.and_then(choose).map(Cow::Owned),
+                Some(Meaning::Computes(compute)) => {
+                    return Some(deeper.and_then(|at| compute(at, output)).map_or(Found::Node(at), |value| Found::Value(Cow::Owned(value))));
+                }
+                _ => None,
+            };
+            let Some(next) = next.filter(|next| at.has(next)) else { return Some(Found::Node(at)) };
+            input = next;
+        }
+    }
+
+    /// The node that makes what an input takes. For a value, that is the node that could not be worked out.
+    pub fn source(self, input: &str) -> Option<Self> {
+        if let Found::Node(at) = self.follow(input)? { Some(at) } else { None }
+    }
+
+    pub fn value(self, input: &str) -> Option<Cow<'a, Value>> {
+        if let Found::Value(value) = self.follow(input)? { Some(value) } else { None }
+    }
+
+    /// As a setting is written: ComfyUI's 4.0 is our 4.
+    pub fn text(self, input: &str) -> Option<String> {
+        match &*self.value(input)? {
+            Value::String(text) => Some(text.clone()),
+            Value::Number(number) if number.is_f64() => number.as_f64().map(|number| number.to_string()),
+            Value::Number(number) => Some(number.to_string()),
+            Value::Bool(truth) => Some(truth.to_string()),
+            _ => None,
+        }
+    }
+
+    pub fn number(self, input: &str) -> Option<f64> {
+        self.text(input)?.parse().ok().filter(|number: &f64| number.is_finite())
+    }
+
+    /// This node and those behind it along the first of these inputs that each has, each once.
+    pub fn chain(self, inputs: &[&str]) -> Vec<Self> {
+        let mut seen = BTreeSet::new();
+        let behind = |at: &Self| inputs.iter().find_map(|input| at.source(input));
+        std::iter::successors(Some(self), behind).take_while(|at| seen.insert(at.id)).collect()
+    }
+
+    /// This node and all that it draws on, the nearest first.
+    pub fn ancestry(self) -> Vec<Self> {
+        let (mut found, mut seen, mut next) = (vec![self], BTreeSet::from([self.id]), 0);
+        while let Some(&at) = found.get(next) {
+            found.extend(at.inputs().filter_map(|input| at.source(input)).filter(|source| seen.insert(source.id)));
+            next += 1;
+        }
+        found
+    }
+}
+
+/// Python writes `NaN` into JSON, and ComfyUI has one in every node that must always run again.
+fn without_nan(text: &str) -> String {
+    let mut in_string = false;
+    let piece = |piece: &str| {
+        let cleaned = if in_string { piece.to_owned() } else { piece.replace("NaN", "null") };
+        let backslashes = piece.bytes().rev().skip(1).take_while(|&byte| byte == b'\\').count();
+        in_string ^= backslashes % 2 == 0;
+        cleaned
+    };
+    text.split_inclusive('"').map(piece).collect()
+}

@@ -1,0 +1,160 @@
+//! The settings in a ComfyUI graph. Every node that leads to the picture is read, or is named.
+
+mod graph;
+mod model;
+mod nodes;
+mod passes;
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result};
+
+use self::graph::{At, Graph};
+use self::nodes::Meaning;
+use super::{Dialect, FileClue, Metadata};
+use crate::loras::syntax::take_tags;
+use crate::settings::values::quote;
+
+pub const KEYWORD: &str = "prompt";
+
+/// A node that samples, and those that hold its noise, guider, sampler and sigmas.
+struct Pass<'a>(Vec<At<'a>>);
+
+impl<'a> Pass<'a> {
+    /// Any node with a sampler's inputs counts, so that as much as can be is read of one that is not in the table.
+    fn of(at: At<'a>) -> Option<Self> {
+        let parts = ["guider", "noise", "sampler", "sigmas"].into_iter().filter_map(|input| at.source(input));
+        (at.has("latent_image") && (at.has("steps") || at.has("sigmas"))).then(|| Self([at].into_iter().chain(parts).collect()))
+    }
+
+    /// The node that has one of these inputs, and which.
+    fn find(&self, inputs: &[&'static str]) -> Option<(At<'a>, &'static str)> {
+        self.0.iter().find_map(|&at| Some((at, *inputs.iter().find(|input| at.has(input))?)))
+    }
+
+    fn source(&self, inputs: &[&'static str]) -> Option<At<'a>> {
+        self.find(inputs).and_then(|(at, input)| at.source(input))
+    }
+
+    fn text(&self, inputs: &[&'static str]) -> Option<String> {
+        self.find(inputs).and_then(|(at, input)| at.text(input))
+    }
+}
+
+struct Reader<'a> {
+    metadata: Metadata,
+    /// What the picture's `parameters` say, for the values that a node computes.
+    beside: &'a Metadata,
+    understood: BTreeSet<&'a str>,
+}
+
+/// `beside` has the picture's size, which is 0 for a workflow without one, and any other account of it.
+pub fn read(text: &str, beside: &Metadata) -> Result<Metadata> {
+    let graph = Graph::parse(text)?;
+    let used = in_use(&graph);
+    let passes: Vec<_> = used.iter().copied().filter_map(Pass::of).collect();
+    graph.ensure_within_budget()?;
+    let first = passes.last().context("its ComfyUI graph has no KSampler or SamplerCustom, and other samplers' nodes are not read")?;
+    let first = passes.iter().find(|pass| passes::starts_afresh(pass)).unwrap_or(first);
+
+    let metadata = Metadata { dialect: Dialect::ComfyUi, width: beside.width, height: beside.height, ..Metadata::default() };
+    let mut reader = Reader { metadata, beside, understood: BTreeSet::new() };
+    reader.sampling(first);
+    reader.prompts(first);
+    reader.model(first);
+    reader.latent(first);
+    passes.iter().find_map(|second| reader.hires(first, second));
+    reader.default_size();
+    let decoder = used.iter().find(|at| at.class().starts_with("VAEDecode"));
+    reader.file("vae", decoder.and_then(|at| at.source("vae")));
+
+    let is_read = |at: &&At| reader.understood.contains(at.id) || matches!(at.meaning(), Some(Meaning::Plain | Meaning::Loads(_)));
+    let classes: BTreeSet<_> = used.iter().filter(|at| !is_read(at)).map(|at| (at.meaning().is_some(), at.class())).collect();
+    let named = |(is_known, class)| format!("{} node {}", if is_known { "another" } else { "the" }, quote(class));
+    reader.metadata.unsupported.extend(classes.into_iter().map(named));
+    reader.metadata.take_step_noise_from_a_card();
+    graph.ensure_within_budget()?;
+    Ok(reader.metadata)
+}
+
+/// The nodes that lead to a saved picture. The graph also holds those that were left lying about.
+fn in_use(graph: &Graph) -> Vec<At<'_>> {
+    let shown_by = |word: &str| {
+        let outputs = graph.nodes().filter(|at| at.class().to_lowercase().contains(word));
+        Some(outputs.filter_map(|at| at.source("images").or_else(|| at.source("image"))).collect::<Vec<_>>()).filter(|found| !found.is_empty())
+    };
+    let ends = shown_by("save").or_else(|| shown_by("preview")).unwrap_or_else(|| graph.nodes().filter(|at| at.has("samples") || at.has("latent_image")).collect());
+    let mut seen = BTreeSet::new();
+    ends.into_iter().flat_map(At::ancestry).filter(|at| seen.insert(at.id)).collect()
+}
+
+impl<'a> Reader<'a> {
+    fn set(&mut self, name: &str, value: Option<String>) {
+        match value.or_else(|| self.beside.settings.get(name).cloned()) {
+            Some(value) => self.metadata.set(name, &value),
+            None => self.metadata.unsupported.push(format!("the {name}, which a node computes")),
+        }
+    }
+
+    /// Names an input that has another value than the one that we can follow.
+    fn expect(&mut self, at: At<'a>, input: &str, is_plain: impl Fn(&str) -> bool) {
+        if let Some(value) = at.text(input).filter(|value| !is_plain(value)) {
+            self.metadata.refuse(input, &value);
+        }
+    }
+
+    fn file(&mut self, role: &str, loader: Option<At<'a>>) {
+        let clue = loader.and_then(clue_of).or_else(|| self.beside.files.get(role).cloned());
+        self.metadata.files.extend(clue.map(|clue| (role.to_owned(), clue)));
+    }
+
+    fn understand(&mut self, pass: &Pass<'a>) {
+        self.understood.extend(pass.0.iter().filter(|at| matches!(at.meaning(), Some(Meaning::Sampling))).map(|at| at.id));
+        let (at, steps) = (pass.0[0], pass.0[0].number("steps"));
+        self.expect(at, "add_noise", |value| ["enable", "true"].contains(&value));
+        self.expect(at, "start_at_step", |value| value == "0");
+        self.expect(at, "end_at_step", |value| value.parse().ok() >= steps);
+    }
+
+    fn sampling(&mut self, pass: &Pass<'a>) {
+        self.understand(pass);
+        self.set("seed", pass.text(&["seed", "noise_seed"]));
+        self.set("sampler", pass.text(&["sampler_name"]));
+        self.set("cfg", if pass.0.iter().any(|at| at.is(&["BasicGuider"])) { Some("1".into()) } else { pass.text(&["cfg"]) });
+        match pass.0.iter().find(|at| at.is(&["ManualSigmas"])) {
+            Some(at) => self.set("sigmas", at.text("sigmas")),
+            None => ["steps", "scheduler"].into_iter().for_each(|name| self.set(name, pass.text(&[name]))),
+        }
+    }
+
+    fn prompts(&mut self, pass: &Pass<'a>) {
+        let is_guided = self.metadata.settings.get("cfg").is_none_or(|cfg| cfg != "1");
+        for (name, inputs) in [("prompt", &["positive", "conditioning"][..]), ("negative", &["negative"])] {
+            let chain = pass.source(inputs).map_or(Vec::new(), |at| at.chain(&["conditioning", inputs[0]]));
+            let zeroed = chain.iter().find(|at| at.is(&["ConditioningZeroOut"]));
+            let encoder = chain.last().filter(|at| matches!(at.meaning(), Some(Meaning::EncodesText)));
+            self.understood.extend(encoder.into_iter().chain(zeroed.filter(|_| !is_guided)).map(|at| at.id));
+            let text = if zeroed.is_some() { Some(String::new()) } else { encoder.and_then(|at| at.text("text")) };
+            // ComfyUI reads a tag as words, so it must not load a LoRA here.
+            let text = match text.as_deref().map(take_tags) {
+                Some(Ok((plain, tags))) => {
+                    tags.iter().for_each(|(lora, _)| self.metadata.refuse("as plain words the tag of", lora));
+                    Some(plain)
+                }
+                _ => text,
+            };
+            if text.is_some() || is_guided || name == "prompt" {
+                self.set(name, text);
+            }
+            if name == "prompt" {
+                self.file("text-encoder", encoder.and_then(|at| at.chain(&["clip"]).pop()).filter(|at| at.has("clip_name")));
+            }
+        }
+    }
+}
+
+/// The file that a loader names. ComfyUI adds a folder's kind to some names, as in `face.png [input]`.
+fn clue_of(loader: At) -> Option<FileClue> {
+    let Some(Meaning::Loads(input)) = loader.meaning() else { return None };
+    Some(FileClue::new(loader.text(input)?.trim_end_matches(" [input]"), None))
+}
