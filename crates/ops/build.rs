@@ -3,9 +3,18 @@
 #[cfg(feature = "cuda")]
 fn main() -> cudaforge::Result<()> {
     println!("cargo::rerun-if-changed=kernels");
-    let kernels = cudaforge::KernelBuilder::new().source_files(["kernels/fused.cu"]).no_incremental();
-    kernels.args(["-std=c++17", "-O3"]).build_ptx()?;
-    println!("cargo::rustc-env=BUILT_CAPABILITY={}", cudaforge::detect_compute_cap()?.base());
+    let capability = cudaforge::detect_compute_cap()?.base();
+    let mut names = vec!["fused"];
+    for name in ["attention", "int8_attention", "int8_product", "quantise"] {
+        // Earlier cards lack their instructions, and never ask for these.
+        match capability >= 80 {
+            true => names.push(name),
+            false => std::fs::write(format!("{}/{name}.ptx", std::env::var("OUT_DIR").expect("cargo sets it")), "")?,
+        }
+    }
+    let files = names.iter().map(|name| format!("kernels/{name}.cu"));
+    cudaforge::KernelBuilder::new().source_files(files).no_incremental().args(["-std=c++17", "-O3"]).build_ptx()?;
+    println!("cargo::rustc-env=BUILT_CAPABILITY={capability}");
     Ok(())
 }
 

@@ -75,3 +75,9 @@ use_portable_toolkit() {
 executable() {
     sed -n "/\"name\":\"$2\"/s/.*\"executable\":\"\([^\"]*\)\".*/\1/p" <<<"$1"
 }
+
+# The host's compiler, with CUDA's headers.
+host_compile() {
+    g++ -std=c++20 -Wall -Werror -Wno-unknown-pragmas -fno-strict-aliasing -isystem "$CUDA_HOME/include" \
+        -isystem "$CUDA_HOME/targets/$(uname -m)-linux/include" "$@"
+}

@@ -72,7 +72,7 @@ pub struct OutputFlags {
     #[arg(short, long, value_name = "FILE|DIR|-")]
     pub output: Option<PathBuf>,
     #[command(flatten)]
-    format: FormatFlags,
+    pub format: FormatFlags,
     #[command(flatten)]
     pub save: SaveFlags,
 }

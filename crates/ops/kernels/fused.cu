@@ -1,5 +1,5 @@
 // Everything between the matrix products, each in one pass over memory. A null pointer leaves its term out.
-// src/cuda/kernels.rs launches them, and tests/kernels runs this same file on the CPU.
+// src/cuda/fused.rs launches them, and tests/kernels runs this same file on the CPU.
 #include "modulated.cuh"
 
 constexpr unsigned HEAD_LANES = 8;
@@ -63,10 +63,11 @@ __device__ void pixel_norm(T* result, const T* x, const float* gamma, unsigned p
     }
 }
 
-// Finishes a product in place: adds its bias and a skip connection, and then takes the exact GELU if asked.
-// A thread for each N values, and N divides `width`.
+// Finishes a product in place: adds its bias and a skip connection, and then takes the exact GELU if asked, or
+// multiplies negative values by their slopes. A thread for each N values, and N divides `width`.
 template <unsigned N, class T>
-__device__ void finish(T* x, const float* bias, const T* skip, unsigned count, unsigned width, unsigned gelu) {
+__device__ void finish(T* x, const float* bias, const T* skip, unsigned count, unsigned width, unsigned gelu,
+                       const float* slopes) {
     if (thread_index() * N >= count) return;
     const unsigned first = thread_index() * N;
     auto y = load<N>(x + first);
@@ -76,6 +77,10 @@ __device__ void finish(T* x, const float* bias, const T* skip, unsigned count, u
     for (unsigned i = 0; i < N; i++) {
         y.at[i] += biases.at[i] + skipped.at[i];
         if (gelu) y.at[i] = gelu_of(y.at[i]);
+    }
+    if (slopes) {
+        const auto factors = load<N>(slopes + first % width);
+        for (unsigned i = 0; i < N; i++) y.at[i] *= y.at[i] < 0.0f ? factors.at[i] : 1.0f;
     }
     store(x + first, y);
 }
@@ -100,8 +105,8 @@ __device__ void unroll(T* taps, const T* x, unsigned count, unsigned first, unsi
 
 #define ELEMENTWISE(T, N)                                                                                              \
     extern "C" __global__ void finish_##N##_##T(T* x, const float* bias, const T* skip, unsigned count,                \
-                                                unsigned width, unsigned gelu) {                                       \
-        finish<N>(x, bias, skip, count, width, gelu);                                                                  \
+                                                unsigned width, unsigned gelu, const float* slopes) {                  \
+        finish<N>(x, bias, skip, count, width, gelu, slopes);                                                          \
     }                                                                                                                  \
     extern "C" __global__ void unroll_##N##_##T(T* taps, const T* x, unsigned count, unsigned first,                   \
                                                 unsigned result_width, unsigned height, unsigned width,                \

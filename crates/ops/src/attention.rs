@@ -18,6 +18,8 @@ pub struct Keys {
 enum Layout {
     Plain(PlainKeys),
     Cpu(cpu::Keys),
+    #[cfg(feature = "cuda")]
+    Own(crate::cuda::OwnKeys),
     #[cfg(feature = "cudnn")]
     Cudnn(crate::cuda::Keys),
 }
@@ -42,8 +44,12 @@ impl Backend {
         let layout = match self.form(op) {
             Form::Cpu(kernel) if head_size <= cpu::DEPTH => Layout::Cpu(cpu::Keys::new(*kernel, k, v, padding)?),
             #[cfg(feature = "cudnn")]
-            Form::Cuda(gpu) if crate::cuda::Keys::fit(gpu, self.activations(), count + padding, head_size) => {
+            Form::Cuda(gpu) if crate::cuda::Keys::fit(gpu, self.activations(), op, count + padding, head_size) => {
                 Layout::Cudnn(crate::cuda::Keys::new(gpu, self.activations(), k, v, padding)?)
+            }
+            #[cfg(feature = "cuda")]
+            Form::Cuda(gpu) if crate::cuda::OwnKeys::fit(gpu, self.activations(), head_size) => {
+                Layout::Own(crate::cuda::OwnKeys::new(gpu, self.activations(), k, v, padding)?)
             }
             _ => Layout::Plain(PlainKeys::new(k, v, padding)?),
         };
@@ -58,6 +64,11 @@ impl Backend {
         match &keys.layout {
             Layout::Plain(keys) => keys.attend(q, false),
             Layout::Cpu(keys) => keys.attend(q),
+            #[cfg(feature = "cuda")]
+            Layout::Own(keys) => match keys.attend(q)? {
+                Some(result) => Ok(result),
+                None => PlainKeys::new(&keys.k, &keys.v, keys.padding)?.attend(q, false),
+            },
             #[cfg(feature = "cudnn")]
             Layout::Cudnn(keys) => match keys.attend(q)? {
                 Some(result) => Ok(result),
@@ -66,8 +77,8 @@ impl Backend {
         }
     }
 
-    /// Has a GPU compile its plans for self-attention over a fused QKV, and for cross-attention to `rows` keys. They
-    /// take half a second each, which another thread can spend on loading.
+    /// Has cuDNN compile its plans, if it is to be used, for self-attention over a fused QKV and for cross-attention to
+    /// `rows` keys. They take half a second each, which another thread can spend on loading.
     pub fn prepare_attention(&self, [tokens, heads, head_size]: [usize; 3], rows: usize) -> Result<()> {
         if !cfg!(feature = "cudnn") || self.device().is_cpu() || self.activations() == DType::F32 {
             return Ok(());

@@ -36,7 +36,8 @@ pub fn relative_error(got: &Tensor, want: &Tensor) -> Result<f64> {
 }
 
 pub(crate) fn against_twin(backend: &Backend, op: Op) -> OpCheck {
-    let twin = Backend::plain(backend.device(), Precision::F32);
+    // On the CPU, so that a GPU has to compile none of the kernels that only the plain forms use.
+    let twin = Backend::plain(&Device::Cpu, Precision::F32);
     let compare = || relative_error(&exercise(backend, op)?, &exercise(&twin, op)?);
     let tolerance = match backend.precision() {
         // A last bit before the rounding moves a code by a whole step, here and there.
@@ -128,7 +129,7 @@ fn exercise(backend: &Backend, op: Op) -> Result<Tensor> {
         }
         Op::Int8Attention => vec![backend.int8_attention(&q.contiguous()?, &k.contiguous()?, &v)?],
     };
-    let flat = results.iter().map(|result| result.flatten_all()?.to_dtype(DType::F32));
+    let flat = results.iter().map(|result| result.flatten_all()?.to_device(&Device::Cpu)?.to_dtype(DType::F32));
     Tensor::cat(&flat.collect::<Result<Vec<_>>>()?, 0)
 }
 

@@ -115,8 +115,8 @@ fn tensor_arguments<'a>(pickle: &'a Pickle, id: Id) -> Option<&'a [Id]> {
 fn tensor(pickle: &Pickle, arguments: &[Id], storages: &Storages, allowance: &mut usize) -> Option<Stored> {
     let &[values, offset, shape, strides, ..] = arguments else { return None };
     let (name, dtype) = storage(pickle, pickle.get(values))?;
-    let counts = |id| pickle.list(id).filter(|axes| axes.len() <= MAX_AXES)?.iter().map(|&id| pickle.count(id)).collect();
-    let (shape, strides): (Vec<usize>, Vec<usize>) = (counts(shape)?, counts(strides)?);
+    let counts = |id| pickle.list(id).filter(|axes| axes.len() <= MAX_AXES)?.iter().map(|&id| pickle.count(id)).collect::<Option<Vec<_>>>();
+    let (shape, strides) = (counts(shape)?, counts(strides)?);
     let (values, offset, size) = (storages.get(name)?, pickle.count(offset)?, dtype.bitsize() / 8);
     let length = shape.iter().try_fold(size, |length, &side| length.checked_mul(side.max(1)))?;
     *allowance = allowance.checked_sub(length).filter(|_| shape.len() == strides.len())?;

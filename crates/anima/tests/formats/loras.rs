@@ -12,7 +12,7 @@ const STRENGTH: f64 = 0.7;
 const LAYER: &str = "lora_unet_blocks_0_self_attn_q_proj";
 
 fn counts(dit: usize, adapter: usize, text_encoder: usize) -> Patched {
-    Patched { dit, adapter, text_encoder, spread: false }
+    Patched { dit, adapter, text_encoder, ..Patched::default() }
 }
 
 fn assert_merges(name: &str, strength: f64, patched: Patched) {

@@ -9,7 +9,7 @@ mod loras;
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use animaflow_anima::{Adapter, Dit, Lora, Part, Patched, Qwen, Source, Tokens, Weights};
+use animaflow_anima::{Adapter, Build, Dit, Lora, Part, Patched, Qwen, Source, Stepper, Tokens, Weights};
 use animaflow_ops::{Backend, Precision, relative_error};
 use anyhow::Result;
 use candle_core::{DType, Device, Tensor};
@@ -53,13 +53,17 @@ impl Model {
     }
 
     fn velocity_on(&self, backend: &Backend) -> Result<Tensor> {
+        self.velocity_of(&Dit::load(&self.dit, backend, Build::default(), None)?)
+    }
+
+    fn velocity_of(&self, dit: &Dit) -> Result<Tensor> {
         let ids = |name: &str| EXPECTED[name].to_dtype(DType::U32)?.to_vec1::<u32>();
         let tokens = Tokens { qwen: ids("qwen_ids")?, t5: ids("t5_ids")?, weights: vec![1.0; ids("t5_ids")?.len()] };
         let hidden = Qwen::load(&self.text_encoder, &f32_backend())?.forward(&tokens.qwen)?;
         let context = Adapter::load(&self.dit, &f32_backend())?.forward(&tokens, &hidden)?;
-        let (dit, latent) = (Dit::load(&self.dit, backend)?, &EXPECTED["latent"]);
-        let (sigma, grid) = (EXPECTED["sigma"].to_scalar::<f32>()?, dit.grid(latent.dim(1)?, latent.dim(2)?)?);
-        Ok(dit.velocities(latent, sigma.into(), &grid, &[&dit.condition(&context)?])?.remove(0))
+        let (latent, sigma) = (&EXPECTED["latent"], EXPECTED["sigma"].to_scalar::<f32>()?);
+        let scene = dit.scene((latent.dim(1)?, latent.dim(2)?), &[context])?;
+        Ok(Stepper::new(dit, scene).velocities(latent, sigma.into())?.remove(0))
     }
 
     #[track_caller]

@@ -25,7 +25,9 @@ impl Sandbox {
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_animaflow"));
         command.args(args).current_dir(&self.folder).env("HF_HUB_OFFLINE", "1").env_remove("HF_HUB_CACHE");
-        command.env("HF_HOME", self.caches.path()).env("XDG_CACHE_HOME", self.caches.path());
+        for variable in ["HF_HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME"] {
+            command.env(variable, self.caches.path());
+        }
         command
     }
 
@@ -56,6 +58,16 @@ impl Sandbox {
             std::fs::create_dir_all(&place).unwrap();
             std::fs::copy(demo.join(name), place.join(name)).unwrap();
         }
+    }
+
+    pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        std::fs::write(self.path(name), bytes).unwrap();
+    }
+
+    pub fn configure(&self, text: &str) {
+        std::fs::create_dir_all(self.caches.path().join("animaflow")).unwrap();
+        std::fs::write(self.caches.path().join("animaflow/config.toml"), text).unwrap();
     }
 
     pub fn pixels(&self, name: &str) -> RgbImage {

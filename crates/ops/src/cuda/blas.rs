@@ -11,7 +11,7 @@ use cudarc::cublaslt::sys::{
 
 use super::memory::{ALIGNMENT, packed};
 use super::plans::Plans;
-use super::{Gpu, lock};
+use super::{Gpu, first_use, lock};
 
 /// What NVIDIA advises for Hopper. A plan takes only as much as it needs.
 const LARGEST_WORKSPACE: u64 = 32 << 20;
@@ -147,7 +147,8 @@ impl Gpu {
             status.map_err(Error::wrap)
         };
         let product = Product { rows, inputs, outputs, dtype };
-        if plans.attempt(self, product, || Plan::new(handle, product).map_err(Error::wrap), run)? {
+        let has_run = plans.attempt(self, product, || Plan::new(handle, product).map_err(Error::wrap), run)?;
+        if has_run && self.vouch(product, || first_use::of_product(result, &x, &weight))? {
             return Ok(());
         }
         result.slice_set(&x.matmul(&weight.t()?)?, 0, 0)

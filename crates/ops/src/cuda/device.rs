@@ -4,7 +4,7 @@ use candle_core::cuda::WrapErr;
 use candle_core::{CudaDevice, Device, Result, bail};
 use cudarc::cublas::sys::{cublasMath_t, cublasSetMathMode};
 use cudarc::driver::result::{device, mem_pool};
-use cudarc::driver::sys::{self, CUmemPool_attribute, CUresult};
+use cudarc::driver::sys::{self, CUdevice_attribute, CUmemPool_attribute, CUresult};
 use cudarc::driver::{CudaContext, DriverError};
 
 /// The compute capability that the kernels were compiled for, such as 80.
@@ -64,6 +64,9 @@ fn ensure_runnable(driver: u32, toolkit: u32, card: i32, built_for: i32) -> Resu
         let [has, needs] = [driver, toolkit].map(|version| format!("{}.{}", version / 1000, version % 1000 / 10));
         bail!("the NVIDIA driver is for CUDA {has} and this build needs {needs}; update it, or use --device cpu");
     }
+    if card >= 100 && toolkit < 12080 {
+        bail!("this GPU needs a build with CUDA 12.8 or later; run scripts/install here, or use --device cpu");
+    }
     if card < built_for || (built_for >= FIRST_UNPORTABLE && card != built_for) {
         bail!("this build is for compute capability {built_for} and the GPU has {card}; run scripts/install here");
     }
@@ -73,6 +76,17 @@ fn ensure_runnable(driver: u32, toolkit: u32, card: i32, built_for: i32) -> Resu
 /// `open` has seen to it that the card is no older than the build.
 pub fn has_bf16() -> bool {
     BUILT_FOR >= FIRST_WITH_BF16
+}
+
+pub fn multiprocessors(context: &CudaContext) -> Option<u32> {
+    context.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT).ok()?.try_into().ok()
+}
+
+/// How many threads the card holds at once.
+pub fn capacity(ordinal: usize) -> Option<u32> {
+    let context = CudaContext::new(ordinal).ok()?;
+    let threads = context.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR).ok()?;
+    Some(multiprocessors(&context)? * u32::try_from(threads).ok()?)
 }
 
 /// What the driver has free, and what the pool keeps for us.
@@ -108,6 +122,7 @@ mod tests {
                 ensure_runnable(13000, 13000, card, built_for).unwrap_err().to_string().contains("scripts/install")
             );
         }
+        assert!(ensure_runnable(12080, 12060, 120, 80).unwrap_err().to_string().contains("12.8 or later"));
         let old_driver = ensure_runnable(12080, 13000, 90, 80).unwrap_err().to_string();
         assert!(old_driver.contains("for CUDA 12.8 and this build needs 13.0"));
     }

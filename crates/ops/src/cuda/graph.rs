@@ -14,6 +14,8 @@ use crate::replay::Work;
 
 /// A graph runs the same kernels on the same values as the plain launches, so it should not differ at all.
 const TOLERANCE: f64 = 1e-4;
+const USUAL_CLOCK: f64 = 2e9;
+const LONGEST_RUN_S: f64 = 0.1;
 
 /// Whether graphs have been seen to work on a GPU.
 #[derive(Clone, Copy, PartialEq)]
@@ -38,8 +40,16 @@ struct Captured {
 }
 
 impl Graph {
-    pub fn new(gpu: &Arc<Gpu>) -> Self {
-        Self { gpu: gpu.clone(), captured: None }
+    /// A graph saves about 3 ms of launching in each run, and its check costs a whole run. That pays only for short
+    /// work. The length is reckoned from the card, so that no timing decides.
+    pub fn if_it_pays(gpu: &Arc<Gpu>, multiplications: f64) -> Option<Self> {
+        let per_clock = match gpu.capability {
+            80 => 1024.0,
+            90..120 => 2048.0,
+            _ => 256.0,
+        };
+        let seconds = multiplications / (gpu.multiprocessors as f64 * per_clock * USUAL_CLOCK);
+        (seconds <= LONGEST_RUN_S).then(|| Self { gpu: gpu.clone(), captured: None })
     }
 
     /// `work` must be the same each time, and whatever it reads must stay where it is.

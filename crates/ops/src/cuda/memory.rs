@@ -41,6 +41,7 @@ impl Gpu {
         let (storage, layout) = tensor.storage_and_layout();
         let start = match &*storage {
             Storage::Cuda(storage) if storage.device.id() == self.cuda.id() => match &storage.slice {
+                CudaStorageSlice::U8(slice) => slice.device_ptr(&self.stream).0,
                 CudaStorageSlice::F32(slice) => slice.device_ptr(&self.stream).0,
                 CudaStorageSlice::F16(slice) => slice.device_ptr(&self.stream).0,
                 CudaStorageSlice::BF16(slice) => slice.device_ptr(&self.stream).0,

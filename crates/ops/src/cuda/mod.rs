@@ -1,21 +1,26 @@
-//! The CUDA forms: cuBLASLt's products, cuDNN's attention and convolution, and our own kernels for what lies between.
+//! The CUDA forms: cuBLASLt's products, cuDNN's convolution, and our own attention, 8-bit products and fused norms.
 //!
 //! All work and all allocations go to the device's one stream, in order. That is why a buffer may be dropped as soon
-//! as the work that uses it has been queued, and why nothing here waits for the GPU.
+//! as the work that uses it has been queued, and why nothing waits for the GPU but a shape's first use.
 #![allow(unsafe_code)]
 
+mod attention;
 mod blas;
 #[cfg(feature = "cudnn")]
 mod cudnn;
 pub mod device;
+mod first_use;
+mod fused;
 mod graph;
-mod kernels;
+mod int8;
+mod launch;
 mod layer;
 mod memory;
 mod plans;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashMap;
 use std::fs::OpenOptions;
 use std::io::Write;
 use std::path::PathBuf;
@@ -28,6 +33,7 @@ use candle_core::{CudaDevice, Device, Result};
 use cudarc::driver::CudaStream;
 use cudarc::driver::sys::CUevent_flags;
 
+pub use attention::OwnKeys;
 #[cfg(feature = "cudnn")]
 pub use cudnn::Keys;
 pub use graph::Graph;
@@ -38,9 +44,16 @@ pub struct Gpu {
     blas: Mutex<blas::Blas>,
     #[cfg(feature = "cudnn")]
     cudnn: Mutex<cudnn::Cudnn>,
-    /// cuDNN has no attention for earlier cards.
     #[cfg(feature = "cudnn")]
-    from_ampere_on: bool,
+    has_cudnn: bool,
+    /// For timing either attention on any card.
+    #[cfg(feature = "cudnn")]
+    prefers_cudnn: Option<bool>,
+    /// Such as 89.
+    capability: i32,
+    multiprocessors: usize,
+    /// Whether each problem was solved rightly at its first use.
+    verdicts: Mutex<HashMap<String, bool>>,
     /// How many plans have left their caches. A graph may use the kernels of any plan that was there at its capture.
     evictions: AtomicUsize,
     graphs: Mutex<graph::Trust>,
@@ -58,14 +71,24 @@ impl Gpu {
         // A capture can neither wait for a launch nor allocate outside a memory pool.
         let capturable = profile.is_none() && stream.context().has_async_alloc();
         let wanted = env::var_os("ANIMAFLOW_CUDA_GRAPH").is_none_or(|value| value != "0");
+        #[cfg(feature = "cudnn")]
+        let flaw = cudnn::flaw();
         Self {
             blas: Mutex::default(),
             #[cfg(feature = "cudnn")]
             cudnn: Mutex::default(),
             #[cfg(feature = "cudnn")]
-            from_ampere_on: stream.context().compute_capability().is_ok_and(|(major, _)| major >= 8),
+            has_cudnn: flaw.is_none(),
+            #[cfg(feature = "cudnn")]
+            prefers_cudnn: env::var_os("ANIMAFLOW_CUDA_ATTENTION").map(|name| name == "cudnn"),
+            capability: stream.context().compute_capability().map_or(0, |(major, minor)| 10 * major + minor),
+            multiprocessors: device::multiprocessors(stream.context()).unwrap_or(1) as usize,
+            verdicts: Mutex::default(),
             evictions: AtomicUsize::new(0),
             graphs: Mutex::new(if capturable && wanted { graph::Trust::Unchecked } else { graph::Trust::Refused }),
+            #[cfg(feature = "cudnn")]
+            notices: Mutex::new(Vec::from_iter(flaw.as_ref().map(|flaw| gave_way("cuDNN", flaw)))),
+            #[cfg(not(feature = "cudnn"))]
             notices: Mutex::default(),
             profile,
             stream,
@@ -74,14 +97,17 @@ impl Gpu {
         }
     }
 
+    /// Whether the card and the build have our attention and our 8-bit kernels.
+    fn has_tensor_kernels(&self) -> bool {
+        device::has_bf16() && self.capability >= 80
+    }
+
     pub fn take_notices(&self) -> Vec<String> {
         mem::take(&mut lock(&self.notices))
     }
 
     fn give_way(&self, what: impl fmt::Display, cause: &candle_core::Error) {
-        let cause = cause.to_string();
-        let cause = cause.lines().next().unwrap_or_default();
-        lock(&self.notices).push(format!("{what} is unavailable ({cause}), so a slower form is used"));
+        lock(&self.notices).push(gave_way(what, cause));
     }
 
     /// Queues `work`, and times it if a profile was asked for.
@@ -112,6 +138,10 @@ impl fmt::Debug for Gpu {
         #[cfg(not(feature = "cudnn"))]
         write!(f, "no cuDNN")
     }
+}
+
+fn gave_way(what: impl fmt::Display, cause: impl ToString) -> String {
+    format!("{what} is unavailable ({}), so a slower form is used", cause.to_string().lines().next().unwrap_or_default())
 }
 
 /// A panic elsewhere leaves these caches whole, so poisoning means nothing here.

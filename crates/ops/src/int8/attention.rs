@@ -24,6 +24,12 @@ impl Backend {
         if k.dims() != [keys, heads, size] || v.dims() != k.dims() || keys == 0 {
             bail!("queries of {:?} do not go with keys of {:?} and values of {:?}", q.shape(), k.shape(), v.shape());
         }
+        #[cfg(feature = "cuda")]
+        if let crate::backend::Form::Cuda(gpu) = self.form(crate::Op::Int8Attention)
+            && let Some(result) = gpu.int8_attention(q, k, v, self.activations())?
+        {
+            return Ok(result);
+        }
         plain(q, k, v)?.to_dtype(self.activations())
     }
 }

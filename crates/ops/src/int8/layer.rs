@@ -10,11 +10,12 @@ pub struct Layer {
     pub backend: Backend,
     pub group: usize,
     inputs: usize,
-    product: Product,
+    weight: Weight,
 }
 
-enum Product {
-    Plain(PlainProduct),
+enum Weight {
+    /// The plain form and the GPU's both read it as it is.
+    Rows(Product),
     Cpu(cpu::int8::Layer),
 }
 
@@ -26,11 +27,11 @@ impl Layer {
         if ragged || bias.is_some_and(|bias| bias.shape() != [outputs]) {
             bail!("these 8-bit weights and their bias do not make one layer");
         }
-        let product = match backend.form(Op::Int8Linear) {
-            Form::Cpu(_) => Product::Cpu(cpu::int8::Layer::new(backend.int8_kernel(), stack, bias)?),
-            _ => Product::Plain(PlainProduct::new(backend.device(), stack, bias)?),
+        let weight = match backend.form(Op::Int8Linear) {
+            Form::Cpu(_) => Weight::Cpu(cpu::int8::Layer::new(backend.int8_kernel(), stack, bias)?),
+            _ => Weight::Rows(Product::new(backend.device(), stack, bias)?),
         };
-        Ok(Self { backend: backend.clone(), group, inputs, product })
+        Ok(Self { backend: backend.clone(), group, inputs, weight })
     }
 
     /// `sum · the token's scale · the row's scale + bias`, and then GELU if asked.
@@ -38,21 +39,29 @@ impl Layer {
         if (x.codes.dim(1)?, x.group) != (self.inputs, self.group) {
             bail!("a layer of {} inputs in groups of {} does not fit {:?}", self.inputs, self.group, x.codes.shape());
         }
-        match &self.product {
-            Product::Plain(product) => product.forward(x, gelu)?.to_dtype(self.backend.activations()),
-            Product::Cpu(product) => product.forward(x, gelu),
+        let activations = self.backend.activations();
+        #[cfg(feature = "cuda")]
+        if let (Weight::Rows(weight), Form::Cuda(gpu)) = (&self.weight, self.backend.form(Op::Int8Linear))
+            && let Some(result) = gpu.int8_product(x, weight, gelu, activations)?
+        {
+            return Ok(result);
+        }
+        match &self.weight {
+            Weight::Rows(weight) => weight.forward(x, gelu)?.to_dtype(activations),
+            Weight::Cpu(weight) => weight.forward(x, gelu),
         }
     }
 }
 
-/// The weight stays in 8 bits, and is widened for each use.
-struct PlainProduct {
-    codes: Tensor,
-    scales: Tensor,
-    bias: Option<Tensor>,
+/// The weight stays in 8 bits. The plain form widens it for each use.
+pub struct Product {
+    /// `[outputs, inputs]`
+    pub codes: Tensor,
+    pub scales: Tensor,
+    pub bias: Option<Tensor>,
 }
 
-impl PlainProduct {
+impl Product {
     fn new(device: &Device, stack: &[Int8Weight], bias: Option<&HostTensor>) -> Result<Self> {
         let upload = |part: &Int8Weight| Tensor::from_slice(&part.codes[..], (part.outputs(), part.inputs), device);
         Ok(Self {
@@ -62,7 +71,7 @@ impl PlainProduct {
         })
     }
 
-    fn forward(&self, x: &Quantised, gelu: bool) -> Result<Tensor> {
+    pub fn forward(&self, x: &Quantised, gelu: bool) -> Result<Tensor> {
         ensure_indexable(x.codes.device(), &[x.codes.dim(0)?, self.codes.dim(0)?])?;
         let sums = from_bits(&x.codes)?.matmul(&from_bits(&self.codes)?.t()?)?;
         let mut result = sums.broadcast_mul(&x.scales.unsqueeze(1)?)?.broadcast_mul(&self.scales)?;

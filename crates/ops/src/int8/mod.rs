@@ -9,6 +9,8 @@ mod rows;
 mod weight;
 
 pub(crate) use layer::Layer;
+#[cfg(feature = "cuda")]
+pub(crate) use layer::Product;
 pub use rows::Quantised;
 pub use weight::{Int8Weight, Rounding, rotate};
 

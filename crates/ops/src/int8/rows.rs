@@ -1,6 +1,6 @@
 //! Activations in 8 bits. A token's scale needs its whole row, so they are made by the norm or GELU before a layer.
 
-use candle_core::{D, DType, Result, Tensor};
+use candle_core::{D, DType, Device, Result, Tensor};
 
 use super::{LARGEST, ROUNDER, SMALLEST_SCALE, ensure_groups};
 use crate::backend::Form;
@@ -18,9 +18,9 @@ pub struct Quantised {
 }
 
 impl Quantised {
-    /// The rotated rows that the integers stand for, in f32.
+    /// The rotated rows that the integers stand for, in f32 and on the CPU.
     pub fn to_f32(&self) -> Result<Tensor> {
-        from_bits(&self.codes)?.broadcast_mul(&self.scales.unsqueeze(1)?)
+        from_bits(&self.codes.to_device(&Device::Cpu)?)?.broadcast_mul(&self.scales.to_device(&Device::Cpu)?.unsqueeze(1)?)
     }
 }
 
@@ -31,6 +31,8 @@ impl Backend {
         ensure_indexable(x.device(), x.dims())?;
         match self.form(Op::Quantise) {
             Form::Cpu(_) => cpu::int8::quantise(x, group, gelu),
+            #[cfg(feature = "cuda")]
+            Form::Cuda(gpu) if gpu.can_quantise(self.activations(), x.dim(1)?, group) => gpu.quantise(x, group, gelu),
             _ => {
                 let wide = x.to_dtype(DType::F32)?;
                 let (codes, scales) = integers(&rotated(&if gelu { wide.gelu_erf()? } else { wide }, group)?)?;
@@ -52,6 +54,10 @@ impl Backend {
         ensure_groups(stream.dim(1)?, group)?;
         match self.form(Op::Quantise) {
             Form::Cpu(_) => cpu::int8::modulate(stream, update, shift, scale, group),
+            #[cfg(feature = "cuda")]
+            Form::Cuda(gpu) if gpu.can_quantise(self.activations(), shift.elem_count(), group) && crate::cuda::Gpu::can_modulate(shift.elem_count()) => {
+                gpu.modulate_quantised(stream, update, shift, scale, group)
+            }
             _ => {
                 let (stream, normed) = self.modulate(stream, update, shift, scale)?;
                 Ok((stream, self.quantise(&normed, group, false)?))

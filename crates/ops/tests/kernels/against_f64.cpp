@@ -1,21 +1,17 @@
-// Our kernels on a thread for each CUDA thread, at ragged sizes, against their formulas in f64.
+// fused.cu on a thread for each CUDA thread, at ragged sizes, against their formulas in f64.
 // Every buffer has its exact size, so that the sanitisers see a stray or misaligned access, or a missing barrier.
 #include <barrier>
 #include <cstdio>
 #include <deque>
 #include <functional>
 #include <optional>
-#include <random>
 #include <thread>
 #include <vector>
 
-#include "shim.h"
-
-using Doubles = std::vector<double>;
+#include "expect.h"
 
 static std::optional<std::barrier<>> block_barrier;
 static std::deque<std::barrier<>> warp_barriers;
-static int failures = 0, cases = 0;
 
 void __syncthreads() { block_barrier->arrive_and_wait(); }
 void __syncwarp() { warp_barriers[threadIdx.x / WARP].arrive_and_wait(); }
@@ -33,32 +29,6 @@ static void launch(size_t threads, unsigned block, const std::function<void()>& 
                 __syncthreads();
             }
         });
-    }
-}
-
-template <class T> static std::vector<T> random_values(size_t count, float bound, float centre = 0.0f) {
-    static std::mt19937 generator(1);
-    std::uniform_real_distribution<float> spread(centre - bound, centre + bound);
-    std::vector<T> values(count);
-    for (T& value : values) value = T(spread(generator));
-    return values;
-}
-
-template <class T> static std::vector<T> unwritten(size_t count) { return std::vector<T>(count, T(NAN)); }
-
-template <class T> static double wide(T value) { return float(value); }
-
-// Each value may be off by its type's rounding, and by a few of f32's roundings of the largest value.
-template <class T> static void expect(const char* kernel, const std::vector<T>& got, const Doubles& want) {
-    const double rounding = std::is_same_v<T, bf16> ? 0x1p-8 : std::is_same_v<T, f16> ? 0x1p-11 : 0.0;
-    double largest = 0.0;
-    for (double value : want) largest = std::max(largest, std::abs(value));
-    cases++;
-    for (size_t i = 0; i < want.size(); i++) {
-        if (std::abs(wide(got.at(i)) - want[i]) <= rounding * std::abs(want[i]) + 1e-6 * largest) continue;
-        std::printf("%s: value %zu of %zu is %g, not %g\n", kernel, i, want.size(), wide(got[i]), want[i]);
-        failures++;
-        return;
     }
 }
 
@@ -131,15 +101,17 @@ template <class T> static void check_pixel_norm(auto kernel, unsigned pixels, un
 
 template <class T> static void check_finish(auto kernel, unsigned pack, unsigned rows, unsigned width, bool gelu) {
     auto x = random_values<T>(rows * width, 5.0f);
-    const auto bias = random_values<float>(width, 1.0f);
+    const auto bias = random_values<float>(width, 1.0f), slopes = random_values<float>(width, 1.0f);
     const auto skip = random_values<T>(rows * width, 1.0f);
     Doubles want;
     for (unsigned i = 0; i < x.size(); i++) {
         const double y = wide(x[i]);
-        want.push_back(gelu ? y * std::erfc(-y / std::sqrt(2.0)) / 2.0 : y + bias[i % width] + wide(skip[i]));
+        const double sum = y + bias[i % width] + wide(skip[i]);
+        want.push_back(gelu ? y * std::erfc(-y / std::sqrt(2.0)) / 2.0 : sum < 0.0 ? sum * slopes[i % width] : sum);
     }
     launch(x.size() / pack, 32, [&] {
-        kernel(x.data(), gelu ? nullptr : bias.data(), gelu ? nullptr : skip.data(), x.size(), width, gelu);
+        kernel(x.data(), gelu ? nullptr : bias.data(), gelu ? nullptr : skip.data(), x.size(), width, gelu,
+               gelu ? nullptr : slopes.data());
     });
     expect("finish", x, want);
 }

@@ -60,6 +60,15 @@ inline void copy_rows(void** given, Type type) {
     });
 }
 
+// 8-bit codes are only ever copied in whole rows.
+inline void copy_bytes(void** given, bool in_rows) {
+    char *source = argument<char*>(given, in_rows ? 0 : 3), *target = argument<char*>(given, in_rows ? 1 : 4);
+    const size_t count = in_rows ? size_t(argument<unsigned>(given, 2)) * argument<unsigned>(given, 3) : argument<size_t>(given, 0);
+    require(!in_rows || argument<unsigned>(given, 2) == 1 || argument<unsigned>(given, 3) == argument<unsigned>(given, 5), "only whole rows of bytes can be copied");
+    queue_launch([=] { return require(std::min(room_at(source), room_at(target)) >= count, "a copy overruns"), 2 * count; },
+                 [=] { std::memcpy(target, source, count); });
+}
+
 inline void softmax_in_place(float* row, size_t count) {
     const float largest = *std::max_element(row, row + count);
     double sum = 0.0;
@@ -107,6 +116,9 @@ inline Kernel candle_kernel(const std::string& name) {
         {"ucopy", [](float x, float) { return x; }},
         {"uneg", [](float x, float) { return -x; }},
         {"uabs", [](float x, float) { return std::abs(x); }},
+        {"urelu", [](float x, float) { return std::fmax(x, 0.0f); }},
+        {"uexp", [](float x, float) { return std::exp(x); }},
+        {"urecip", [](float x, float) { return 1.0f / x; }},
         {"usqr", [](float x, float) { return x * x; }},
         {"usqrt", [](float x, float) { return std::sqrt(x); }},
         {"usilu", [](float x, float) { return x / (1.0f + std::exp(-x)); }},
@@ -119,9 +131,10 @@ inline Kernel candle_kernel(const std::string& name) {
         {"bminimum", [](float a, float b) { return std::fmin(a, b); }},
     };
     const std::string root = name.substr(0, name.rfind('_')), suffix = name.substr(root.size() + 1);
+    if (name == "copy2d_u8" || name == "ucopy_u8") return [=](void** given, unsigned, unsigned, unsigned) { copy_bytes(given, root == "copy2d"); };
     if (!types.contains(suffix)) return nullptr;
     const Type type = types.at(suffix);
-    return [=](void** given, unsigned blocks, unsigned) {
+    return [=](void** given, unsigned blocks, unsigned, unsigned) {
         if (functions.contains(root)) {
             elementwise(given, root[0] == 'b' ? 2 : 1, type, type, functions.at(root));
         } else if (root.starts_with("cast_") && types.contains(root.substr(5))) {

@@ -12,24 +12,17 @@
 #include <string>
 #include <vector>
 
-using Work = std::function<void()>;
 using Locked = std::lock_guard<std::recursive_mutex>;
 inline std::recursive_mutex card;
 
 // Each test has a thread, and so dials of its own. Counts: launches, bytes, waits and graph_launches. Faults:
-// refuse_blas, refuse_cudnn, spoil_cudnn, spoil_graph, and refuse_capture, which numbers the allocation that
-// spoils a capture. With count_only, nothing is computed.
+// refuse_blas, refuse_cudnn, spoil_cudnn, old_cudnn, spoil_own (our attention and 8-bit product), spoil_graph, and
+// refuse_capture, which numbers the allocation that spoils a capture. With count_only, nothing is computed.
 extern "C" long* simulator_dial(const char* name) {
-    thread_local std::map<std::string, long> dials = {{"capability", 90}, {"memory", 24L << 30}};
+    thread_local std::map<std::string, long> dials = {{"capability", 90}, {"multiprocessors", 2}, {"memory", 24L << 30}};
     return &dials[name];
 }
 inline long& dial(const char* name) { return *simulator_dial(name); }
-
-inline void require(bool holds, const char* rule) {
-    if (holds) return;
-    std::fprintf(stderr, "simulator: %s\n", rule);
-    std::abort();
-}
 
 struct Allocation {
     size_t size;
@@ -127,6 +120,6 @@ inline std::vector<float> rows_of(Values values, size_t first, size_t rows, size
 }
 
 // A kernel reads its arguments when it is launched, and queues its work.
-using Kernel = std::function<void(void** arguments, unsigned blocks, unsigned block)>;
+using Kernel = std::function<void(void** arguments, unsigned blocks, unsigned block, unsigned shared)>;
 
 template <class T> T argument(void** arguments, size_t index) { return *static_cast<T*>(arguments[index]); }

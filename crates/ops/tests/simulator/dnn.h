@@ -1,5 +1,6 @@
 // cuDNN's backend, for a graph of one attention or one convolution. Both go by the described sides and strides alone.
 #pragma once
+#include <cuda.h>
 #include <cudnn_graph.h>
 
 struct Descriptor {
@@ -77,6 +78,8 @@ inline void queue_convolution(const Descriptor& operation, const Descriptor& pac
 }
 
 extern "C" {
+size_t cudnnGetCudartVersion() { return CUDA_VERSION - 1000 * dial("old_cudnn"); }
+
 cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) { return *handle = reinterpret_cast<cudnnHandle_t>(new cudaStream_t()), CUDNN_STATUS_SUCCESS; }
 cudnnStatus_t cudnnDestroy(cudnnHandle_t handle) { return delete reinterpret_cast<cudaStream_t*>(handle), CUDNN_STATUS_SUCCESS; }
 cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) { return *reinterpret_cast<cudaStream_t*>(handle) = stream, CUDNN_STATUS_SUCCESS; }

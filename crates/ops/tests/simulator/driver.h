@@ -20,6 +20,14 @@ inline void copy(void* target, const void* source, size_t size) {
     if (size <= 4096 || !dial("count_only")) std::memcpy(target, source, size);
 }
 
+inline void download(void* target, const void* source, size_t size) {
+    dial("waits")++;
+    if (dial("count_only")) std::memset(target, 0x3c, size);
+    else std::memcpy(target, source, size);
+}
+
+inline std::map<CUfunction, unsigned> shared_allowed;
+
 inline void forget(const char* start) {
     allocations.erase(start);
     std::free(const_cast<char*>(start));
@@ -43,6 +51,8 @@ CUresult cuStreamSynchronize(CUstream) { return outside_capture([] { dial("waits
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute name, CUdevice) {
     if (name == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) return answer(value, dial("capability") / 10);
     if (name == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) return answer(value, dial("capability") % 10);
+    if (name == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) return answer(value, dial("multiprocessors"));
+    if (name == CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR) return answer(value, 1536);
     return name == CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED ? answer(value, 1) : CUDA_ERROR_NOT_SUPPORTED;
 }
 
@@ -100,7 +110,7 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr target, const void* source, size_t size, 
 }
 
 CUresult cuMemcpyDtoHAsync(void* target, CUdeviceptr source, size_t size, CUstream) {
-    return outside_capture([=] { require(room_at(host(source)) >= size, "a download overruns"), copy(target, host(source), size), dial("waits")++; });
+    return outside_capture([=] { require(room_at(host(source)) >= size, "a download overruns"), download(target, host(source), size); });
 }
 
 CUresult cuModuleLoadData(CUmodule* module, const void* ptx) { return answer(module, new std::string(static_cast<const char*>(ptx))); }
@@ -120,9 +130,17 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
     return answer(function, &found[name]);
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned, unsigned, unsigned block, unsigned, unsigned, unsigned, CUstream, void** arguments, void**) {
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute name, int bytes) {
+    Locked locked(card);
+    require(name == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES && bytes <= 99 << 10, "a GeForce card cannot grant that");
+    return answer(&shared_allowed[function], bytes);
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned, unsigned, unsigned block, unsigned, unsigned, unsigned shared, CUstream, void** arguments, void**) {
+    Locked locked(card);
     if (blocks == 0 || blocks > INT32_MAX || block == 0 || block > 1024) return CUDA_ERROR_INVALID_VALUE;
-    return (*reinterpret_cast<Kernel*>(function))(arguments, blocks, block), CUDA_SUCCESS;
+    if (shared > std::max(48u << 10, shared_allowed[function])) return CUDA_ERROR_INVALID_VALUE;
+    return (*reinterpret_cast<Kernel*>(function))(arguments, blocks, block, shared), CUDA_SUCCESS;
 }
 
 CUresult cuStreamBeginCapture(CUstream, CUstreamCaptureMode) { return answer(&capturing, new Graph); }

@@ -1,31 +1,6 @@
 // Our own kernels, with a block's threads as coroutines that take turns.
 #pragma once
-#include <ucontext.h>
-
 #include <tuple>
-
-inline ucontext_t scheduler, fibers[1024];
-inline const Work* fiber_work;
-inline unsigned fibers_left;
-
-// All the threads of a block pass the same barriers, so each meeting is one turn for everybody.
-void __syncthreads() { swapcontext(&fibers[threadIdx.x], &scheduler); }
-void __syncwarp() { __syncthreads(); }
-
-inline void run_block_in_turns(const Work& work) {
-    alignas(16) static char stacks[1024][1 << 14];
-    fiber_work = &work, fibers_left = blockDim.x;
-    for (unsigned thread = 0; thread < blockDim.x; thread++) {
-        ucontext_t& fiber = fibers[thread];
-        if (!fiber.uc_link) getcontext(&fiber);
-        fiber.uc_stack = {stacks[thread], 0, sizeof stacks[thread]}, fiber.uc_link = &scheduler;
-        makecontext(&fiber, [] { (*fiber_work)(), fibers_left--; }, 0);
-    }
-    while (fibers_left == blockDim.x) {
-        for (threadIdx.x = 0; threadIdx.x < blockDim.x; threadIdx.x++) swapcontext(&scheduler, &fibers[threadIdx.x]);
-    }
-    require(fibers_left == 0, "some threads of a block left while others waited for them");
-}
 
 template <class T> size_t bytes_of(T, size_t) { return 0; }
 template <class T> size_t bytes_of(T* operand, size_t count) {
@@ -35,7 +10,7 @@ template <class T> size_t bytes_of(T* operand, size_t count) {
 
 // `count(arguments, blocks)` is how many values the launch has in its largest operands.
 template <class... A> Kernel ours(void (*kernel)(A...), bool meets, bool in_place, size_t (*count)(void**, unsigned)) {
-    return [=](void** given, unsigned blocks, unsigned block) {
+    return [=](void** given, unsigned blocks, unsigned threads, unsigned shared) {
         const auto read = [=]<size_t... I>(std::index_sequence<I...>) { return std::tuple(argument<A>(given, I)...); };
         const std::tuple<A...> arguments = read(std::index_sequence_for<A...>());
         const size_t values = count(given, blocks);
@@ -44,10 +19,11 @@ template <class... A> Kernel ours(void (*kernel)(A...), bool meets, bool in_plac
             return written_back + std::apply([=](A... each) { return (bytes_of(each, values) + ...); }, arguments);
         };
         queue_launch(measure, [=] {
+            if (shared > 0 && dial("spoil_own")) return;
             const Work work = [&] { std::apply(kernel, arguments); };
-            for (blockDim = {block}, blockIdx = {0}; blockIdx.x < blocks; blockIdx.x++) {
-                if (meets) run_block_in_turns(work);
-                else for (threadIdx = {0}; threadIdx.x < block; threadIdx.x++) work();
+            for (blockDim = {threads}, blockIdx = {0}; blockIdx.x < blocks; blockIdx.x++) {
+                if (meets) block::run(shared, work);
+                else for (threadIdx = {0}; threadIdx.x < threads; threadIdx.x++) work();
             }
         });
     };
@@ -68,7 +44,13 @@ inline size_t a_row_for_each_block(void** arguments, unsigned blocks) { return p
     {"unroll_1_" #T, ours(unroll_1_##T, false, false, product_of<2>)},                                                 \
     {"unroll_8_" #T, ours(unroll_8_##T, false, false, product_of<2>)}
 
+// These count as moving all of each operand.
+#define WHOLE(NAME) {#NAME, ours(NAME, true, false, [](void**, unsigned) { return size_t(1) << 40; })}
+
 inline Kernel our_kernel(const std::string& name) {
-    static const std::map<std::string, Kernel> kernels = {OUR_KERNELS(f32), OUR_KERNELS(f16), OUR_KERNELS(bf16)};
+    static const std::map<std::string, Kernel> kernels = {
+        OUR_KERNELS(f32), OUR_KERNELS(f16), OUR_KERNELS(bf16), WHOLE(attention_f16), WHOLE(attention_bf16),
+        WHOLE(summarise_heads), WHOLE(quantise_heads), WHOLE(int8_attention), WHOLE(int8_product_128),
+        WHOLE(int8_product_256), WHOLE(quantise_bf16), WHOLE(modulate_quantised)};
     return kernels.contains(name) ? kernels.at(name) : nullptr;
 }

@@ -4,7 +4,7 @@
 // It is strict where a real card would be wrong in silence: fresh and freed memory is NaN, an operand must lie within
 // a live allocation and be as aligned as was promised, and a capture keeps the driver's rules. It follows our reading
 // of NVIDIA's headers, so it shows nothing about the real libraries, nor about speed.
-#include "../kernels/shim.h"
+#include "../kernels/instructions.h"
 //
 #include "card.h"
 //

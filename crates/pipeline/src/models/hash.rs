@@ -186,7 +186,7 @@ impl FileHash {
         self.wait_showing("", &Silent)
     }
 
-    pub(super) fn wait_showing(&self, file_name: &str, observer: &dyn Observer) -> Result<String> {
+    pub(crate) fn wait_showing(&self, file_name: &str, observer: &dyn Observer) -> Result<String> {
         let name = &format!("checking {file_name}");
         let mut shown = 0;
         loop {

@@ -187,7 +187,7 @@ pub fn detail(text: &str) -> Result<Option<Area>> {
     match (text.to_lowercase().as_str(), numbers.as_deref()) {
         ("none", _) => Ok(None),
         ("mask", _) => Ok(Some(Area::Mask)),
-        (_, Some(&[x, y, width @ 1.., height @ 1..])) => Ok(Some(Area::Rectangle(Rectangle { x, y, width, height }))),
+        (_, Some(&[x, y, width @ (1..), height @ (1..)])) => Ok(Some(Area::Rectangle(Rectangle { x, y, width, height }))),
         _ => bail!("{} is not mask, nor a rectangle; write its left, top, width and height in pixels, as 320,96,256,256", quote(text)),
     }
 }

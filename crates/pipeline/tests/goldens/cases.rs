@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use animaflow_anima::vae::{self, Decoder, Encoder, STRIP_PIXELS};
-use animaflow_anima::{Adapter, Dit, Part, Qwen, Source};
+use animaflow_anima::{Adapter, Build, Dit, Part, Qwen, Source};
 use animaflow_ops::{Backend, Precision};
 use animaflow_pipeline::models::FileHash;
 use animaflow_pipeline::{Engine, Planner, Settings, Silent};
@@ -38,17 +38,15 @@ fn check_text(kit: &Kit, backend: &Backend) -> Result<()> {
 }
 
 fn check_dit(kit: &Kit, backend: &Backend) -> Result<()> {
-    let dit = Dit::load(&kit.weights(Part::Dit), backend)?;
+    let dit = Dit::load(&kit.weights(Part::Dit), backend, Build::default(), None)?;
     for case in kit.cases("dit") {
         let want = tensors(text(case, "file"));
         let context_file =
             Path::new(text(case, "file")).with_file_name(text(case, "context_from")).with_extension("safetensors");
-        let prompt = dit.condition(&tensors(context_file.to_str().unwrap())["context"])?;
-        let x = want["x"].to_device(backend.device())?;
-        let velocities =
-            dit.velocities(&x, case["sigma"].as_f64().unwrap(), &dit.grid(x.dim(1)?, x.dim(2)?)?, &[&prompt])?;
+        let (x, context) = (want["x"].to_device(backend.device())?, &tensors(context_file.to_str().unwrap())["context"]);
+        let velocity = kit::velocity(&dit, case, &x, context, Vec::new());
         let what = format!("{} on {}", text(case, "name"), backend.describe());
-        assert_close(&what, &velocities[0], &want["velocity"], tolerance(backend.precision()));
+        assert_close(&what, &velocity, &want["velocity"], tolerance(backend.precision()));
     }
     Ok(())
 }

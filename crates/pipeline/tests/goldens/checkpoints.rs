@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 
-use animaflow_anima::{Dit, Part, Source, Weights};
+use animaflow_anima::{Build, Dit, Part, Source, Weights};
 use animaflow_ops::Precision;
 use anyhow::Result;
 use candle_core::{DType, Device, Tensor};
+use serde_json::json;
 use tempfile::NamedTempFile;
 
-use crate::kit::{assert_close, tensors, tuned};
+use crate::kit::{assert_close, tensors, tuned, velocity};
 use crate::synth::{DIT, SMALL, TEXT_ENCODER, VAE};
 
 type Tensors = HashMap<String, Tensor>;
@@ -30,10 +31,9 @@ fn refusal(result: Result<Weights>) -> String {
 
 fn assert_gives_the_golden_velocity(weights: &Weights) -> Result<()> {
     let (backend, want) = (tuned(Precision::F32), tensors("golden/small/dit_odd.safetensors"));
-    let dit = Dit::load(weights, &backend)?;
-    let prompt = dit.condition(&tensors("golden/small/text_empty.safetensors")["context"])?;
-    let velocities = dit.velocities(&want["x"].to_device(backend.device())?, 0.3, &dit.grid(13, 9)?, &[&prompt])?;
-    assert_close("velocity", &velocities[0], &want["velocity"], 1e-5);
+    let (dit, x) = (Dit::load(weights, &backend, Build::default(), None)?, want["x"].to_device(backend.device())?);
+    let context = &tensors("golden/small/text_empty.safetensors")["context"];
+    assert_close("velocity", &velocity(&dit, &json!({ "sigma": 0.3 }), &x, context, Vec::new()), &want["velocity"], 1e-5);
     Ok(())
 }
 

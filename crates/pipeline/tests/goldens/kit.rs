@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use animaflow_anima::{Part, Source, Tokenizers, Weights};
+use animaflow_anima::{Control, Dit, Part, Scene, Source, Stepper, Tokenizers, Weights};
 use animaflow_ops::{Backend, DeviceChoice, Precision, open_device, relative_error};
 use candle_core::{Device, Tensor};
 use serde_json::Value;
@@ -94,4 +94,10 @@ pub fn text<'a>(case: &'a Value, key: &str) -> &'a str {
 
 pub fn tensors(file: &str) -> HashMap<String, Tensor> {
     candle_core::safetensors::load(testdata(file), &Device::Cpu).unwrap()
+}
+
+/// The velocity at a case's `sigma`.
+pub fn velocity(dit: &Dit, case: &Value, x: &Tensor, context: &Tensor, controls: Vec<Control>) -> Tensor {
+    let scene = dit.scene((x.dims()[1], x.dims()[2]), std::slice::from_ref(context)).unwrap();
+    Stepper::new(dit, Scene { controls, ..scene }).velocities(x, case["sigma"].as_f64().unwrap()).unwrap().remove(0)
 }

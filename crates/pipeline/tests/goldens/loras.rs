@@ -1,6 +1,6 @@
 //! ComfyUI's results with a LoRA of each of three kinds, merged in f32.
 
-use animaflow_anima::{Adapter, Dit, Lora, Part, Qwen, Source, Weights};
+use animaflow_anima::{Adapter, Build, Dit, Lora, Part, Qwen, Source, Weights};
 use animaflow_ops::Precision;
 use anyhow::Result;
 use serde_json::Value;
@@ -21,12 +21,10 @@ fn velocities() -> Result<()> {
     let kit = Kit::small();
     for backend in [Precision::F32, Precision::Bf16, Precision::F16].map(tuned) {
         for case in kit.cases("lora") {
-            let (dit, want) = (Dit::load(&patched(&kit, case)?.0, &backend)?, tensors(text(case, "file")));
-            let (x, prompt) = (want["x"].to_device(backend.device())?, dit.condition(&want["context"])?);
-            let velocities =
-                dit.velocities(&x, case["sigma"].as_f64().unwrap(), &dit.grid(x.dim(1)?, x.dim(2)?)?, &[&prompt])?;
+            let (dit, want) = (Dit::load(&patched(&kit, case)?.0, &backend, Build::default(), None)?, tensors(text(case, "file")));
+            let velocity = kit::velocity(&dit, case, &want["x"].to_device(backend.device())?, &want["context"], Vec::new());
             let what = format!("{} on {}", text(case, "name"), backend.describe());
-            assert_close(&what, &velocities[0], &want["velocity"], tolerance(backend.precision()));
+            assert_close(&what, &velocity, &want["velocity"], tolerance(backend.precision()));
         }
     }
     Ok(())

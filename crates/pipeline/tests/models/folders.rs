@@ -3,7 +3,7 @@
 use std::fs;
 
 use animaflow_anima::Source;
-use animaflow_pipeline::models::{ModelChoice, ModelFiles};
+use animaflow_pipeline::models::{Kind, ModelChoice, ModelFiles, Part};
 
 use crate::support::*;
 
@@ -15,7 +15,7 @@ fn a_models_folder_is_used_in_place_however_it_is_named() {
     for name in [models, "portable/ComfyUI", "portable", "portable/ComfyUI/models/diffusion_models/tuned.safetensors"] {
         let model = machine.find(&machine.choose(name)).unwrap();
         assert_eq!((model.name(), model.catalogue_name(), model.settings()), ("tuned", None, &[][..]));
-        assert_eq!(model.folder(), Some(&*machine.path(models)));
+        assert!(model.library().files(Kind::Network(Part::Dit)).unwrap()[0].path.starts_with(machine.path(models)));
         assert_eq!(model.fetch(&machine).unwrap(), installed);
     }
     assert_eq!(machine.notices(), [""; 0]);
@@ -104,11 +104,11 @@ fn loose_files_work_as_a_folder_and_one_by_one() {
     };
     assert_eq!(machine.files(&machine.choose("loose")), expected);
     let choice = ModelChoice {
-        model: None,
         dit: machine.text("loose/c.safetensors"),
         text_encoder: machine.text("loose/a.safetensors"),
         vae: machine.text("loose/b.safetensors"),
         tokenizers: machine.text("loose"),
+        ..ModelChoice::default()
     };
     assert_eq!(machine.files(&choice), expected);
 }

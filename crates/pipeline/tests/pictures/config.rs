@@ -37,7 +37,7 @@ fn version_1_is_read_however_it_was_saved() {
         let config = read(&studio, &bytes).unwrap();
         let defaults = [("model", "demo"), ("steps", "17"), ("sampler", "euler"), ("size", "64x32"), ("negative", "猫")];
         assert_eq!(config.defaults, Settings::from_pairs(defaults).unwrap());
-        assert_eq!(config.lora_folders, ["loras", "more"].map(|name| studio.folder.path().join(name)));
+        assert_eq!(config.folders.loras, ["loras", "more"].map(|name| studio.folder.path().join(name)));
         let options: Vec<_> = config.options.iter().map(|option| (option.name, option.value.clone())).collect();
         assert_eq!(options, [("output", studio.path("out") + std::path::MAIN_SEPARATOR_STR), ("format", "jpg".into())]);
     }

@@ -34,7 +34,7 @@ fn a1111s_parameters() {
         let loras: Vec<_> = metadata
             .loras
             .iter()
-            .map(|lora| (&*lora.file.name, lora.strength, lora.tensors_sha256.as_deref()))
+            .map(|lora| (&*lora.file.name, lora.strength.model, lora.tensors_sha256.as_deref()))
             .collect();
         assert_eq!(loras, [("ink", 0.8, Some("0123456789ab")), ("oil", 1.0, None)]);
         assert_eq!(metadata.unsupported.len(), 4);
@@ -124,7 +124,7 @@ fn loras_are_read_in_order_and_whatever_else_shapes_the_picture_is_named() {
         ("7", "batch_size", json!(4)),
     ];
     let metadata = metadata_of("prompt", &graph_with(nodes, &inputs)).unwrap();
-    let loras: Vec<_> = metadata.loras.iter().map(|lora| (&*lora.file.name, lora.strength)).collect();
+    let loras: Vec<_> = metadata.loras.iter().map(|lora| (&*lora.file.name, lora.strength.model)).collect();
     assert_eq!(loras, [("ink.safetensors", 0.8), ("oil.safetensors", 1.0)]);
     assert_says(
         &metadata.unsupported.join("\n"),

@@ -120,7 +120,7 @@ fn a_png_of_format_1_keeps_opening() {
         ]
     );
     let lora = &metadata.loras[0];
-    assert_eq!((lora.strength, &lora.tensors_sha256.as_ref().unwrap()[..12]), (0.8, "6edd61f6f09d"));
+    assert_eq!((lora.strength.model, &lora.tensors_sha256.as_ref().unwrap()[..12]), (0.8, "6edd61f6f09d"));
     assert_eq!((metadata.model.as_deref(), metadata.device.as_deref()), (Some("demo"), Some("cpu")));
     assert_eq!((metadata.width, metadata.height, metadata.unsupported.len()), (24, 40, 0));
 }

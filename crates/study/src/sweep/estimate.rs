@@ -10,7 +10,7 @@ const LONG_STEP_S: f64 = 0.15;
 /// The pixels that go through the DiT.
 pub(super) fn effort(job: &Job) -> Result<u64> {
     let first = area(job.width, job.height);
-    let enlarged = job.hires.map_or(0, |hires| hires.steps as u64 * (area(hires.width, hires.height) - first));
+    let enlarged = job.hires.as_ref().map_or(0, |hires| hires.steps as u64 * (area(hires.width, hires.height) - first));
     Ok((job.evaluations()? as u64 * first + enlarged) * passes(job))
 }
 

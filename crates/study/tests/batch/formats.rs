@@ -147,7 +147,7 @@ fn a_line_overrides_a_flag_and_a_flag_the_defaults_of_the_file() {
     let found: Vec<_> = pictures.iter().map(|picture| (picture.line, picture.job.steps(), picture.job.cfg)).collect();
     assert_eq!(found, [(4, 5, 2.0), (6, 3, 2.0)]);
     assert!(matches!(&pictures[0].output, Output::Beside(name) if name.folder() == "all/"));
-    assert_eq!(pictures[1].output, Output::Named(Name::new("b.png").unwrap()));
+    assert_eq!(pictures[1].output, Output::Named(Name::new("b.png", Default::default()).unwrap()));
 }
 
 #[test]

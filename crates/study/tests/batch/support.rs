@@ -1,7 +1,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use animaflow_pipeline::{Settings, Silent, is_bad_input};
+use animaflow_pipeline::{Planner, Settings, Silent, is_bad_input};
 use animaflow_study::batch::{Defaults, Planned, PromptFile};
 use anyhow::Result;
 use tempfile::TempDir;
@@ -19,7 +19,7 @@ impl Desk {
     pub fn new() -> Self {
         let folder = TempDir::new().unwrap();
         let settings = Settings::from_pairs([("model", "demo")]).unwrap();
-        let defaults = Defaults { settings, wildcards: None, wildcard_folders: vec![folder.path().join("wildcards")] };
+        let defaults = Defaults { settings, wildcards: None, format: Default::default(), wildcard_folders: vec![folder.path().join("wildcards")] };
         Self { folder, defaults, seed: FOLDER_SEED }
     }
 
@@ -32,7 +32,7 @@ impl Desk {
     pub fn try_plan(&self, name: &str, bytes: impl AsRef<[u8]>) -> Result<Vec<Planned>> {
         self.write(name, bytes);
         let file = PromptFile::read(&self.folder.path().join(name))?;
-        Ok(file.plan(&self.defaults, self.seed, Arc::new(Silent))?.pictures)
+        Ok(file.plan(&self.defaults, self.seed, Planner::new(Arc::new(Silent)))?.pictures)
     }
 
     pub fn plan(&self, name: &str, bytes: impl AsRef<[u8]>) -> Vec<Planned> {

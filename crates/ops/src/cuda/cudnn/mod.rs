@@ -15,7 +15,9 @@ use self::plan::{Plan, Target};
 use self::problem::Problem;
 use super::memory::{packed, packed_tokens};
 use super::plans::Plans;
-use super::{Gpu, lock};
+use super::fused::Taps;
+use super::{Gpu, OwnKeys, first_use, lock};
+use crate::Op;
 
 /// A plan takes half a second to compile. That pays in the DiT, but not for the VAE's one wide head, used once.
 const WIDEST_HEAD: usize = 128;
@@ -61,6 +63,15 @@ pub fn version() -> String {
     format!("{}.{}.{}", version / 10000, version / 100 % 100, version % 100)
 }
 
+/// Why this machine's cuDNN cannot be used, if so. One that was built for the other CUDA would abort the process.
+pub fn flaw() -> Option<String> {
+    const FIRST_WITH_ATTENTION: usize = 91_301;
+    let (theirs, ours) = (result::get_cudart_version() / 1000, cudarc::driver::sys::CUDA_VERSION as usize / 1000);
+    (theirs != ours || result::get_version() < FIRST_WITH_ATTENTION).then(|| {
+        format!("it is {} for CUDA {theirs}; install 9.13.1 or later for CUDA {ours}", version())
+    })
+}
+
 impl Gpu {
     /// `addresses` are the problem's operands, in its order. Returns false if cuDNN refuses.
     fn solve(&self, problem: Problem, addresses: &[u64]) -> Result<bool> {
@@ -76,14 +87,20 @@ impl Gpu {
         let (dtype, (height, width, inputs)) = (result.dtype(), picture.dims3()?);
         let (picture, weight) = (packed(picture, dtype)?, packed(weight, dtype)?);
         let problem = Problem::Convolution { dtype, height, width, inputs, outputs: weight.dim(0)? };
-        self.solve(problem, &[self.address(&picture)?, self.address(&weight)?, self.address(result)?])
+        // The last two rows have pixels at three edges.
+        let compare = || {
+            let (taps, count) = (Taps { side: 3, stride: 1, before: 1, zoom: 1 }, height * width);
+            let last = count - count.min(2 * width);
+            first_use::of_product(&result.narrow(0, last, count - last)?, &self.unroll(&picture, taps, width, last..count)?, &weight)
+        };
+        let addresses = [self.address(&picture)?, self.address(&weight)?, self.address(result)?];
+        Ok(self.has_cudnn && self.solve(problem, &addresses)? && self.vouch(problem, compare)?)
     }
 }
 
 /// Keys and values of `[tokens, heads, size]`, with their padding as real rows of zeros.
 ///
-/// cuDNN has no sink, but then one plan serves every prompt of up to 512 tokens. Its tensor cores also get through
-/// those 512 rows sooner than a kernel of ours, without them, would get through an ordinary prompt's.
+/// cuDNN has no sink, but then one plan serves every prompt of up to 512 tokens.
 pub struct Keys {
     gpu: Arc<Gpu>,
     pub k: Tensor,
@@ -92,8 +109,12 @@ pub struct Keys {
 
 impl Keys {
     /// `rows` includes the padding. cuDNN does not take a single key, which is all that a 16x16 picture has.
-    pub fn fit(gpu: &Gpu, dtype: DType, rows: usize, head_size: usize) -> bool {
-        gpu.from_ampere_on && dtype != DType::F32 && rows > 1 && head_size <= WIDEST_HEAD && head_size.is_multiple_of(8)
+    ///
+    /// Where our own kernel fits too, cuDNN gets only self-attention on the cards whose newer instructions it uses.
+    pub fn fit(gpu: &Gpu, dtype: DType, op: Op, rows: usize, head_size: usize) -> bool {
+        let is_better = gpu.prefers_cudnn.unwrap_or(op == Op::Attention && (90..120).contains(&gpu.capability));
+        let fits = gpu.capability >= 80 && dtype != DType::F32 && rows > 1 && head_size <= WIDEST_HEAD && head_size.is_multiple_of(8);
+        fits && gpu.has_cudnn && (is_better || !OwnKeys::fit(gpu, dtype, head_size))
     }
 
     pub fn new(gpu: &Arc<Gpu>, dtype: DType, k: &Tensor, v: &Tensor, padding: usize) -> Result<Self> {
@@ -114,6 +135,7 @@ impl Keys {
         let scale = (size as f32).sqrt().recip();
         let addresses =
             [gpu.address(&q)?, gpu.address(k)?, gpu.address(v)?, gpu.address(&result)?, &raw const scale as u64];
-        Ok(gpu.solve(problem, &addresses)?.then_some(result))
+        let compare = || first_use::of_attention(&result, [&q, k, v], 0, false);
+        Ok((gpu.solve(problem, &addresses)? && gpu.vouch(problem, compare)?).then_some(result))
     }
 }

@@ -27,6 +27,19 @@ fn convolutions() {
 #[ignore = "needs a GPU"]
 fn attentions() {
     against_the_cpu(&[[5, 1, 511, 2, 64], [50, 33, 0, 3, 48], [19, 19, 0, 1, 384], [9, 9, 0, 2, 20]], attention);
+    against_the_cpu(&[[5, 1, 511, 2, 128], [130, 33, 479, 1, 128], [70, 70, 0, 2, 128]], attention);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn eight_bits() {
+    let (gpu, cpu) = ([tuned(Precision::Bf16)], Backend::plain(&Device::Cpu, Precision::F32));
+    for sizes in [[1, 64, 128], [130, 256, 512]] {
+        compare(&gpu, &cpu, |backend| int8_layers(backend, sizes));
+    }
+    for sizes in [[1, 1], [70, 2]] {
+        compare(&gpu, &cpu, |backend| int8_attention(backend, sizes));
+    }
 }
 
 #[test]

@@ -79,6 +79,22 @@ fn attention(backend: &Backend, [queries, keys, padding, heads, size]: [usize; 5
     }
 }
 
+/// A norm and an MLP in 8 bits.
+fn int8_layers(backend: &Backend, [rows, width, hidden]: [usize; 3]) -> Result<Tensor> {
+    let first = Linear::quantised(backend, &[weight(&[hidden - 8, width], 1)?, weight(&[8, width], 2)?], None)?;
+    let second = Linear::quantised(backend, &[weight(&[width, hidden], 3)?], Some(&weight(&[width], 4)?))?;
+    let vector = |seed| random(&[width], 1.0, seed, backend.device());
+    let update = Gated { value: input(backend, &[rows, width], 5)?, gate: vector(6)? };
+    let stream = random(&[rows, width], 4.0, 7, backend.device())?;
+    let (_, x) = backend.modulate_for(&first, &stream, Some(&update), &vector(8)?, &vector(9)?)?;
+    second.apply(&first.gelu_for(&second, &x)?)
+}
+
+fn int8_attention(backend: &Backend, [tokens, heads]: [usize; 2]) -> Result<Tensor> {
+    let qkv = input(backend, &[tokens, 3 * heads, 128], 1)?.chunk(3, 1)?;
+    backend.int8_attention(&qkv[0], &qkv[1], &qkv[2])
+}
+
 /// What one of the DiT's blocks does under one prompt.
 struct Block {
     backend: Backend,
@@ -136,7 +152,7 @@ impl Block {
 
     /// Earlier results must also outlast later runs.
     fn assert_replays(&self, runs: u64) -> Result<()> {
-        let mut replay = self.backend.replay(|inputs| self.forward(inputs));
+        let mut replay = self.backend.replay(0.0, |inputs| self.forward(inputs));
         let results = (0..runs).map(|seed| replay.run(&self.inputs(seed)?)).collect::<Result<Vec<_>>>()?;
         for (seed, results) in (0..).zip(results) {
             for (got, want) in results.iter().zip(self.forward(&self.inputs(seed)?)?) {

@@ -40,3 +40,12 @@ fn graphs() -> Result<()> {
     assert_eq!(backend.take_notices(), [""; 0]);
     Ok(())
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn eight_bits() {
+    let gpu = [tuned(Precision::Bf16)];
+    let twin = Backend::plain(gpu[0].device(), Precision::F32);
+    compare(&gpu, &twin, |backend| int8_layers(backend, [3600, 2048, 8192]));
+    compare(&gpu, &twin, |backend| int8_attention(backend, [3600, 16]));
+}

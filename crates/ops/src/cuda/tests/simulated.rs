@@ -56,6 +56,45 @@ fn a_refused_shape_falls_back_with_one_line() {
 
 #[test]
 #[ignore = "needs the simulator"]
+fn a_kernel_that_is_wrong_only_at_a_real_shape_is_caught_at_its_first_use() -> Result<()> {
+    let backend = tuned(Precision::Bf16);
+    let shapes = [(c"spoil_own", [7, 3, 509, 1, 128], "our attention"), (c"spoil_cudnn", [9, 9, 0, 1, 128], "cuDNN")];
+    for (dial, shape, about) in shapes.into_iter().take(1 + usize::from(cfg!(feature = "cudnn"))) {
+        turn(dial, 1);
+        (0..2).for_each(|_| assert_close(&backend, &attention(&backend, shape).unwrap(), &attention(&cpu(), shape).unwrap()));
+        assert_one_notice(&backend, about);
+        turn(dial, 0);
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs the simulator"]
+fn a_geforce_card_needs_no_cudnn_for_attention_and_no_graph_for_a_long_step() -> Result<()> {
+    // An RTX 4090, and a guided step at 832x1216.
+    turn(c"capability", 89);
+    turn(c"multiprocessors", 128);
+    assert_eq!(crate::card_capacity(DeviceChoice::Auto), Some(196_608));
+    let backend = tuned(Precision::Bf16);
+    turn(c"refuse_cudnn", 1);
+    let block = Block::new(&backend, 5, 1, 128)?;
+    let mut replay = backend.replay(17e12, |inputs| block.forward(inputs));
+    (0..3).try_for_each(|seed| replay.run(&block.inputs(seed)?).map(drop))?;
+    assert_eq!((turn(c"graph_launches", 0), backend.take_notices()), (0, vec![]));
+    Ok(())
+}
+
+#[cfg(feature = "cudnn")]
+#[test]
+#[ignore = "needs the simulator"]
+fn a_cudnn_for_the_other_cuda_is_never_called() {
+    turn(c"old_cudnn", 1);
+    turn(c"refuse_cudnn", 1);
+    assert_one_notice(&tuned(Precision::Bf16), "for CUDA 12; install 9.13.1 or later for CUDA 13");
+}
+
+#[test]
+#[ignore = "needs the simulator"]
 fn cudnn_is_not_asked_for_attention_on_an_old_card_or_to_one_key() -> Result<()> {
     let device = open_device(DeviceChoice::Auto)?;
     for (capability, tokens) in [(75, 9), (90, 1)] {
@@ -77,7 +116,7 @@ fn a_form_that_disagrees_gives_way_to_its_twin() -> Result<()> {
     turn(c"spoil_cudnn", 1);
     let (backend, checks) = Backend::tuned(&open_device(DeviceChoice::Auto)?, Precision::Bf16);
     let faulty: Vec<_> = checks.iter().filter(|check| check.fault().is_some()).map(|check| check.op).collect();
-    assert_eq!(faulty, [crate::Op::Attention, crate::Op::CrossAttention]);
+    assert_eq!(faulty, [crate::Op::Attention]);
     assert_close(&backend, &attention(&backend, [9, 9, 0, 2, 16])?, &attention(&cpu(), [9, 9, 0, 2, 16])?);
     Ok(())
 }
@@ -101,14 +140,14 @@ fn a_wrong_or_refused_graph_gives_way_to_the_plain_launches() -> Result<()> {
 fn a_step_never_waits_and_a_graph_never_outlives_its_plans() -> Result<()> {
     let backend = tuned(Precision::Bf16);
     let block = Block::new(&backend, 5, 1, 16)?;
-    let (inputs, mut replay) = (block.inputs(1)?, backend.replay(|inputs| block.forward(inputs)));
+    let (inputs, mut replay) = (block.inputs(1)?, backend.replay(0.0, |inputs| block.forward(inputs)));
     let mut graph_launches_and_waits = || {
         turn(c"waits", 0);
         replay.run(&inputs).unwrap();
         (turn(c"graph_launches", 0), turn(c"waits", 0) > 0)
     };
-    // Plain, then the one check, and then the graph alone.
-    assert_eq!([(); 3].map(|()| graph_launches_and_waits()), [(0, false), (1, true), (1, false)]);
+    // Plain with the first use of each shape, then the one check of the graph, and then the graph alone.
+    assert_eq!([(); 3].map(|()| graph_launches_and_waits()), [(0, true), (1, true), (1, false)]);
     (1..200).try_for_each(|rows| linear(&backend, [rows, 1, 2]).map(drop))?;
     assert_eq!([(); 2].map(|()| graph_launches_and_waits().0), [0, 1]);
     Ok(())
@@ -163,28 +202,25 @@ fn the_largest_picture_is_within_32_bits_and_a_larger_one_is_refused() -> Result
     Ok(())
 }
 
-/// The table in docs/gpu.md.
+/// Nothing but what is listed here may run in a block.
 #[cfg(feature = "cudnn")]
 #[test]
 #[ignore = "needs the simulator"]
 fn a_block_at_1024x1024_is_counted() -> Result<()> {
-    let fused = tuned(Precision::Bf16);
+    let backend = tuned(Precision::Bf16);
     turn(c"count_only", 1);
-    let count = |backend: &Backend| {
-        let block = Block::new(backend, 4096, 16, 128)?;
-        let zeros = |dtype| Tensor::zeros((4096, 2048), dtype, backend.device());
-        let inputs = [zeros(DType::F32)?, zeros(DType::BF16)?];
-        let read = || (turn(c"launches", 0), turn(c"bytes", 0) / 1_000_000);
-        read();
-        block.forward(&inputs)?;
-        Ok::<_, candle_core::Error>(read())
-    };
-    let (plain, fused) = (count(&Backend::plain(fused.device(), Precision::Bf16))?, count(&fused)?);
-    println!("launches and megabytes of one block: plain {plain:?}, fused {fused:?}");
+    let block = Block::new(&backend, 4096, 16, 128)?;
+    let zeros = |dtype| Tensor::zeros((4096, 2048), dtype, backend.device());
+    let inputs = [zeros(DType::F32)?, zeros(DType::BF16)?];
+    block.forward(&inputs)?;
+    // Nothing was computed, so every first use has failed.
+    super::super::lock(&backend.gpu().unwrap().verdicts).values_mut().for_each(|verdict| *verdict = true);
+    turn(c"launches", 0);
+    turn(c"bytes", 0);
+    block.forward(&inputs)?;
     // 6 products, 2 attentions, 3 modulations, 3 head norms and GELU. In units of 4096 x 2048 bf16 values they move
-    // 20, 6, 18, 6 and 8; and there are 14 x 2048² weights, 1024 rows of the prompt, and the angles twice.
-    let expected = 2 * (58 * 4096 * 2048 + 14 * 2048 * 2048 + 1024 * 2048) + 2 * 4096 * 128 * 4;
-    assert_eq!(fused, (15, expected / 1_000_000));
-    assert!(plain.0 > 10 * fused.0 && plain.1 > 5 * fused.1);
+    // 20, 6, 18, 6 and 8; and there are 14 x 2048² weights, 120 rows of the prompt, and the angles twice.
+    let expected = 2 * (58 * 4096 * 2048 + 14 * 2048 * 2048 + 120 * 2048) + 2 * 4096 * 128 * 4;
+    assert_eq!((turn(c"launches", 0), turn(c"bytes", 0) / 1_000_000), (15, expected / 1_000_000));
     Ok(())
 }

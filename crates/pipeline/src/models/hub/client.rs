@@ -1,6 +1,6 @@
 //! Requests to the hub.
 //!
-//! The client is ours because hf-hub's cannot do what a 4 GB download needs: it checks no hash, gives up on a server that
+//! The client is ours because hf-hub's cannot do what a 4 GB download needs: it checks no hash, gives up on a mirror that
 //! ignores ranges, does not wait as `RateLimit` asks, and hides the hub's own messages. Its cache layout is shared.
 
 use std::io::ErrorKind::{ConnectionAborted, ConnectionReset, UnexpectedEof};

@@ -146,8 +146,10 @@ fn structured(path: &Path, name: &str) -> Result<Vec<(String, Source)>> {
             (Event::Scalar(text, ..), Some(Frame::Keys(key @ None))) => *key = Some(text),
             (Event::Scalar(text, ..), Some(Frame::Item(words))) => words.push(text),
             (Event::Scalar(text, ..), _) => line = Some(text),
-            _ if is_end && let Some(Frame::Item(words)) = frames.pop() => line = Some(item(&words).with_context(place)?),
             _ => {}
+        }
+        if is_end && let Some(Frame::Item(words)) = frames.pop() {
+            line = Some(item(&words).with_context(place)?);
         }
         ensure!(frames.len() <= MOST_NESTING, "{}: it is nested over {MOST_NESTING} deep; flatten it", place());
         if let Some(line) = &line {

@@ -1,31 +1,23 @@
 //! Launching kernels/fused.cu. The callers have checked the shapes; types and layouts are seen to here.
 
-use candle_core::cuda::WrapErr;
 use candle_core::{DType, Result, Tensor};
-use cudarc::driver::{LaunchConfig, PushKernelArg};
 
-use self::Argument::{Count, Memory, Optional, Real};
 use super::Gpu;
+use super::launch::Argument::{self, Count, Memory, Optional, Real};
+use super::launch::{Launch, Module, module};
 use super::memory::{packed, packed_tokens};
 use crate::norm::{EPSILON, SHORTEST_PIXEL};
 use crate::{Gated, Rope};
 
-const PTX: &str = include_str!(concat!(env!("OUT_DIR"), "/fused.ptx"));
+const FUSED: Module = module!("fused");
 // As in the kernels.
-const WARP: usize = 32;
-const PACK: usize = 8;
+pub const WARP: usize = 32;
+pub const PACK: usize = 8;
 const HEAD_LANES: usize = 8;
 const PIXEL_LANES: usize = 4;
 
 const BLOCK: usize = 256;
-const LARGEST_BLOCK: usize = 1024;
-
-enum Argument<'a> {
-    Memory(&'a Tensor),
-    Optional(Option<&'a Tensor>),
-    Count(usize),
-    Real(f64),
-}
+pub const LARGEST_BLOCK: usize = 1024;
 
 /// Which pixels of a picture `unroll` gathers for each pixel of its result. See the kernel.
 #[derive(Clone, Copy)]
@@ -40,36 +32,11 @@ impl Gpu {
     /// Runs the kernel's instance for the type of `result`.
     ///
     /// # Safety
-    /// The arguments must be the kernel's, and each tensor must have the type, size and layout that it reads or writes.
-    unsafe fn launch(
-        &self,
-        kernel: &str,
-        result: &Tensor,
-        threads: usize,
-        block: usize,
-        arguments: &[Argument],
-    ) -> Result<()> {
-        // The driver reads as many bytes of each value as its parameter has, and the low ones come first.
-        let value = |argument: &Argument| match *argument {
-            Memory(tensor) | Optional(Some(tensor)) => self.address(tensor),
-            Optional(None) => Ok(0),
-            Count(count) => Ok(u32::try_from(count)?.into()),
-            Real(real) => Ok((real as f32).to_bits().into()),
-        };
-        let values = arguments.iter().map(value).collect::<Result<Vec<u64>>>()?;
-        let name = format!("{kernel}_{}", result.dtype().as_str());
-        let grid_dim = (u32::try_from(threads.div_ceil(block))?, 1, 1);
-        let function = self.cuda.get_or_load_custom_func(&name, "animaflow", PTX)?;
-        self.queue(format_args!("{name} {:?}", result.dims()), || {
-            let mut call = function.builder();
-            for value in &values {
-                call.arg(value);
-            }
-            // SAFETY: the caller's promise.
-            unsafe { call.launch(LaunchConfig { grid_dim, block_dim: (block as u32, 1, 1), shared_mem_bytes: 0 }) }
-                .w()?;
-            Ok(())
-        })
+    /// As for [`launch`](Self::launch).
+    unsafe fn launch_fused(&self, kernel: &str, result: &Tensor, threads: usize, block: usize, arguments: &[Argument]) -> Result<()> {
+        let (kernel, blocks) = (&format!("{kernel}_{}", result.dtype().as_str()), threads.div_ceil(block));
+        // SAFETY: the caller's promise.
+        unsafe { self.launch(Launch { module: FUSED, kernel, blocks, threads: block, shared_bytes: 0, shape: result.dims() }, arguments) }
     }
 
     pub fn can_modulate(width: usize) -> bool {
@@ -104,7 +71,7 @@ impl Gpu {
         ];
         let block = (width / PACK).next_multiple_of(WARP);
         // SAFETY: all are packed, and as wide as the stream.
-        unsafe { self.launch("modulate", &normed, rows * block, block, &arguments) }?;
+        unsafe { self.launch_fused("modulate", &normed, rows * block, block, &arguments) }?;
         Ok((updated.unwrap_or(stream), normed))
     }
 
@@ -129,7 +96,7 @@ impl Gpu {
             Real(EPSILON),
         ];
         // SAFETY: a `Rope`'s tables are packed f32, and have a row for each token.
-        unsafe { self.launch("head_norm", &result, tokens * heads * HEAD_LANES, BLOCK, &arguments) }?;
+        unsafe { self.launch_fused("head_norm", &result, tokens * heads * HEAD_LANES, BLOCK, &arguments) }?;
         Ok(result)
     }
 
@@ -151,7 +118,7 @@ impl Gpu {
             Real(SHORTEST_PIXEL),
         ];
         // SAFETY: all are packed, and gamma has a value for each channel.
-        unsafe { self.launch("pixel_norm", &result, pixels * PIXEL_LANES, BLOCK, &arguments) }?;
+        unsafe { self.launch_fused("pixel_norm", &result, pixels * PIXEL_LANES, BLOCK, &arguments) }?;
         Ok(result)
     }
 
@@ -162,8 +129,9 @@ impl Gpu {
         bias: Option<&Tensor>,
         skip: Option<&Tensor>,
         gelu: bool,
+        slopes: Option<&Tensor>,
     ) -> Result<Tensor> {
-        if bias.is_none() && skip.is_none() && !gelu {
+        if bias.or(skip).or(slopes).is_none() && !gelu {
             return Ok(product);
         }
         let (count, width) = (product.elem_count(), product.dim(1)?);
@@ -176,10 +144,11 @@ impl Gpu {
             Count(count),
             Count(width),
             Count(gelu.into()),
+            Optional(slopes),
         ];
         let pack = widest_pack(width);
-        // SAFETY: all are packed; the bias is as long as a row of the product, and the skip has its shape.
-        unsafe { self.launch(&format!("finish_{pack}"), &product, count / pack, BLOCK, &arguments) }?;
+        // SAFETY: all are packed; the bias and the f32 slopes are as long as a row of the product, and the skip has its shape.
+        unsafe { self.launch_fused(&format!("finish_{pack}"), &product, count / pack, BLOCK, &arguments) }?;
         Ok(product)
     }
 
@@ -200,7 +169,7 @@ impl Gpu {
             [Memory(&result), Memory(&picture)].into_iter().chain(counts.map(Count)).collect();
         let pack = widest_pack(channels);
         // SAFETY: both are packed, and the kernel reads nothing outside the picture's height and width.
-        unsafe { self.launch(&format!("unroll_{pack}"), &result, result.elem_count() / pack, BLOCK, &arguments) }?;
+        unsafe { self.launch_fused(&format!("unroll_{pack}"), &result, result.elem_count() / pack, BLOCK, &arguments) }?;
         Ok(result)
     }
 }
@@ -211,11 +180,11 @@ fn widest_pack(row: usize) -> usize {
 
 #[cfg(test)]
 mod tests {
-    use super::PTX;
+    use super::FUSED;
 
     #[test]
     fn packs_move_sixteen_bytes_at_a_time() {
-        let kernels = PTX.split(".entry ").skip(1).filter_map(|kernel| kernel.split_once('('));
+        let kernels = FUSED.1.split(".entry ").skip(1).filter_map(|kernel| kernel.split_once('('));
         let packed: Vec<_> = kernels.filter(|(name, _)| !name.contains("_1_")).collect();
         assert!(!packed.is_empty());
         for (name, code) in packed {
