@@ -26,7 +26,9 @@ pub fn parse(prompt: &str) -> Result<Vec<Segment>> {
 pub fn syntax_of_the_webuis(prompt: &str) -> Option<&str> {
     let opening = prompt.match_indices('[').find(|&(at, _)| !prompt[..at].ends_with('\\'));
     let bracketed = opening.and_then(|(at, _)| Some(&prompt[at..=at + prompt[at..].find(']')?]));
-    bracketed.or_else(|| prompt.split(|c: char| !c.is_alphanumeric() && c != '_').find(|word| ["BREAK", "AND"].contains(word)))
+    bracketed.or_else(|| {
+        prompt.split(|c: char| !c.is_alphanumeric() && c != '_').find(|word| ["BREAK", "AND"].contains(word))
+    })
 }
 
 /// Whether an unmatched parenthesis, as in `:)`, stands where it changes how later weights are read.

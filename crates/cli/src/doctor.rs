@@ -21,7 +21,9 @@ pub fn run(args: &Args, Setup { config, .. }: &Setup) -> Result<()> {
     writeln!(out, "cores: {}", std::thread::available_parallelism()?)?;
     match Config::usual_path() {
         Some(path) if path == config.path && path.exists() => writeln!(out, "config: {}", path.display())?,
-        Some(path) => writeln!(out, "config: {} ({})", path.display(), if path.exists() { "not read" } else { "there is none" })?,
+        Some(path) => {
+            writeln!(out, "config: {} ({})", path.display(), if path.exists() { "not read" } else { "there is none" })?
+        }
         None => writeln!(out, "config: none; set XDG_CONFIG_HOME to have one")?,
     }
     if let Some(capacity) = card_capacity(args.device.device) {

@@ -19,7 +19,9 @@ impl JobFlags {
                 observer.notice(&format!("--{} is given more than once, and the last counts", pair[0].0));
             }
         }
-        Settings::from_pairs(self.0.iter().map(|(name, value)| (*name, value)).chain(prompt.map(|text| ("prompt", text))))
+        Settings::from_pairs(
+            self.0.iter().map(|(name, value)| (*name, value)).chain(prompt.map(|text| ("prompt", text))),
+        )
     }
 }
 
@@ -85,7 +87,10 @@ pub struct WildcardFlags {
 impl WildcardFlags {
     /// The folders to search, for prompts that come from `file`, or else from the command line or standard input.
     pub fn folders(&self, file: Option<&Path>, config: &Config) -> Vec<PathBuf> {
-        let beside = self.wildcard_dir.is_empty().then(|| file.and_then(Path::parent).unwrap_or(Path::new("")).join("wildcards"));
+        let beside = self
+            .wildcard_dir
+            .is_empty()
+            .then(|| file.and_then(Path::parent).unwrap_or(Path::new("")).join("wildcards"));
         self.wildcard_dir.iter().chain(&beside).chain(&config.wildcard_folders).cloned().collect()
     }
 }

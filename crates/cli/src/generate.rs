@@ -47,7 +47,8 @@ impl Flags {
 pub fn run(Args { prompt, flags }: &Args, setup: &Setup) -> Result<()> {
     let progress = &*setup.progress;
     let settings = flags.job.settings(prompt.as_ref(), progress)?;
-    let (wildcards, folders) = (flags.wildcards.wildcards.unwrap_or_default(), flags.wildcards.folders(None, &setup.config));
+    let (wildcards, folders) =
+        (flags.wildcards.wildcards.unwrap_or_default(), flags.wildcards.folders(None, &setup.config));
     let jobs = batch::jobs(&settings, wildcards, &folders, &mut setup.planner(flags.device.device))?;
     let count = jobs.len() as u64;
     let (mut engine, watcher) = flags.engine(setup)?;

@@ -47,7 +47,8 @@ impl Args {
             object["path"] = path.into();
             return Ok(object.to_string());
         }
-        let line = |name: &str, value: &str| format!("{:NAME_COLUMN$} {}", shown(name), shown(value)).trim_end().to_owned();
+        let line =
+            |name: &str, value: &str| format!("{:NAME_COLUMN$} {}", shown(name), shown(value)).trim_end().to_owned();
         let lines = rows(metadata).iter().map(|(name, value)| line(name, value)).collect::<Vec<_>>().join("\n");
         Ok(if count == 1 { lines } else { format!("{}\n{lines}\n", line("file", &path)) })
     }
@@ -68,7 +69,7 @@ fn rows(mut metadata: Metadata) -> Vec<(String, String)> {
             .map(|lora| row("lora", described(&format!("{}:{}", lora.file.name, lora.strength), &lora.file))),
     );
     for ControlClue { file, strength, image, start, end, .. } in &metadata.controls {
-        rows.push(row("control", format!("{}:{strength} with {}, {start}..{end}", file.name, image.name)));
+        rows.push(row("control", format!("{}:{strength} with {image}, {start}..{end}", file.name)));
     }
     rows.extend((metadata.width > 0).then(|| row("pixels", format!("{}x{}", metadata.width, metadata.height))));
     rows.push(row("made by", program));

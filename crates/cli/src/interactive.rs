@@ -31,17 +31,23 @@ pub fn run(Args { prompt, flags }: &Args, setup: &Setup) -> Result<()> {
         bad_input!("-o - holds one picture; name a folder");
     }
     let settings = flags.job.settings(None, progress)?;
-    let (wildcards, folders) = (flags.wildcards.wildcards.unwrap_or_default(), flags.wildcards.folders(None, &setup.config));
-    let session = Session::new(&settings, wildcards, folders, setup.config.clone(), setup.planner(flags.device.device))?;
+    let (wildcards, folders) =
+        (flags.wildcards.wildcards.unwrap_or_default(), flags.wildcards.folders(None, &setup.config));
+    let session =
+        Session::new(&settings, wildcards, folders, setup.config.clone(), setup.planner(flags.device.device))?;
     let (engine, watcher) = flags.engine(setup)?;
     let mut desk = Desk { session, engine, watcher: &watcher, output: &flags.output, progress };
 
     let behaviour = if is_typed { Behavior::PreferTerm } else { Behavior::Stdio };
-    let config = rustyline::Config::builder().behavior(behaviour).completion_type(CompletionType::List).auto_add_history(true);
+    let config =
+        rustyline::Config::builder().behavior(behaviour).completion_type(CompletionType::List).auto_add_history(true);
     let mut editor: Editor<Helper, _> = Editor::with_config(config.max_history_size(1000)?.build())?;
-    let history = dirs::state_dir().or_else(dirs::data_local_dir).map(|folder| folder.join("animaflow").join("history"));
+    let history =
+        dirs::state_dir().or_else(dirs::data_local_dir).map(|folder| folder.join("animaflow").join("history"));
     // History is a comfort, and no reason to stop.
-    let history = history.filter(|path| is_typed && !flags.output.save.no_metadata && std::fs::create_dir_all(path.with_file_name("")).is_ok());
+    let history = history.filter(|path| {
+        is_typed && !flags.output.save.no_metadata && std::fs::create_dir_all(path.with_file_name("")).is_ok()
+    });
     history.iter().for_each(|path| drop(editor.load_history(path)));
     if is_typed {
         progress.message("Write a prompt, with options if you like. /help tells more.");
@@ -61,7 +67,11 @@ pub fn run(Args { prompt, flags }: &Args, setup: &Setup) -> Result<()> {
             Ok(true) => {}
             Ok(false) => break,
             Err(error) => {
-                progress.message(&if error.is::<Cancelled>() { "stopped".to_owned() } else { format!("error: {}", message(&error)) });
+                progress.message(&if error.is::<Cancelled>() {
+                    "stopped".to_owned()
+                } else {
+                    format!("error: {}", message(&error))
+                });
                 if flags.output.save.json {
                     progress.result(&origin.answer(&Err(error)).to_string())?;
                 }
@@ -83,10 +93,15 @@ impl Desk<'_> {
     /// Says whether to go on.
     fn answer(&mut self, text: &str, origin: &Origin) -> Result<bool> {
         let Self { session, engine, watcher, output, progress } = self;
-        let named = |name: &Option<String>| OutputFlags { output: name.as_ref().map(Into::into).or(output.output.clone()), ..(*output).clone() };
+        let named = |name: &Option<String>| OutputFlags {
+            output: name.as_ref().map(Into::into).or(output.output.clone()),
+            ..(*output).clone()
+        };
         let check = |request: &Request| match request {
             Request::Draw(_, Some(name)) if name == "-" => bad_input!("-o - holds one picture; name a file"),
-            Request::Draw(jobs, name) => named(name).check(&jobs[0].0, jobs.len() as u64, progress).and_then(|()| engine.check(&jobs[0].0)),
+            Request::Draw(jobs, name) => {
+                named(name).check(&jobs[0].0, jobs.len() as u64, progress).and_then(|()| engine.check(&jobs[0].0))
+            }
             _ => Ok(()),
         };
         match session.read(text, check)? {
@@ -94,10 +109,16 @@ impl Desk<'_> {
                 for (job, settings) in &jobs {
                     let picture = engine.render(job)?;
                     watcher.show(&picture.pixels);
-                    session.drawn(job, settings.clone(), &named(&name).deliver(&picture, jobs.len() as u64, origin, progress)?);
+                    session.drawn(
+                        job,
+                        settings.clone(),
+                        &named(&name).deliver(&picture, jobs.len() as u64, origin, progress)?,
+                    );
                 }
             }
-            Request::Say(text) if output.save.json => progress.result(&origin.sign(json!({ "text": text })).to_string())?,
+            Request::Say(text) if output.save.json => {
+                progress.result(&origin.sign(json!({ "text": text })).to_string())?
+            }
             Request::Nothing if output.save.json => progress.result(&origin.sign(json!({ "text": "" })).to_string())?,
             Request::Say(text) => progress.message(&text),
             Request::Nothing => {}

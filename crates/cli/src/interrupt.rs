@@ -1,6 +1,7 @@
 //! Ctrl-C, and the signals that ask the program to end.
 
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use animaflow_pipeline::files;
 use anyhow::Result;
@@ -23,9 +24,12 @@ pub fn listen(progress: Arc<Progress>) -> Result<()> {
     Ok(ctrlc::set_handler(move || respond(&progress, true))?)
 }
 
-fn respond(progress: &Progress, is_ctrl_c: bool) {
+fn respond(progress: &Arc<Progress>, is_ctrl_c: bool) {
     if !(is_ctrl_c && progress.cancel()) {
-        progress.clear();
+        // Clearing waits for whoever is printing, and a full pipe can hold that up for ever.
+        let ((cleared, wait), progress) = (mpsc::channel::<()>(), progress.clone());
+        std::thread::spawn(move || (progress.clear(), drop(cleared)));
+        let _ = wait.recv_timeout(Duration::from_millis(200));
         files::exit_between_writes(INTERRUPTED)
     }
 }

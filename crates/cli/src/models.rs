@@ -42,12 +42,20 @@ pub fn run(args: &Args, setup: &Setup) -> Result<()> {
     }
     catalogue().entries.iter().try_for_each(|entry| progress.result(&entry.as_text(hub)))?;
     found.iter().try_for_each(|item| progress.result(&item.to_string()))?;
-    progress.result(&format!("Cache: {}{}", hub.cache().display(), if hub.is_offline() { " (offline)" } else { "" }))?;
+    progress.result(&format!(
+        "Cache: {}{}",
+        hub.cache().display(),
+        if hub.is_offline() { " (offline)" } else { "" }
+    ))?;
     progress.result("`animaflow models pull NAME` downloads a model now. `--model DIR` uses a ComfyUI folder in place.")
 }
 
 fn pull(hub: &Hub, names: &[String], Setup { config, progress }: &Setup) -> Result<()> {
-    let choice = |name: &String| ModelChoice { model: Some(name.clone()), folders: config.folders.clone(), ..Default::default() };
+    let choice = |name: &String| ModelChoice {
+        model: Some(name.clone()),
+        folders: config.folders.clone(),
+        ..Default::default()
+    };
     // A mistyped last name should not show only after the first download.
     let models = names.iter().map(|name| Model::find(&choice(name), &**progress)).collect::<Result<Vec<_>>>()?;
     for (name, model) in names.iter().zip(models) {
@@ -60,7 +68,10 @@ fn pull(hub: &Hub, names: &[String], Setup { config, progress }: &Setup) -> Resu
         }
         let mut sources: Vec<_> = model.fetch(&**progress)?.each().cloned().collect();
         sources.dedup();
-        sources.iter().filter(|source| matches!(source, Source::File(_))).try_for_each(|source| progress.result(&source.to_string()))?;
+        sources
+            .iter()
+            .filter(|source| matches!(source, Source::File(_)))
+            .try_for_each(|source| progress.result(&source.to_string()))?;
         progress.notice(&format!("{} is ready for offline use", model.name()));
     }
     Ok(())

@@ -89,7 +89,12 @@ impl OutputFlags {
         if !self.is_standard_output() {
             return files::check_writable(&path).blame_input();
         }
-        let rivals = [(count > 1, "--count"), (self.save.json, "--json"), (options.latent, "--save-latent"), (options.steps, "--save-steps")];
+        let rivals = [
+            (count > 1, "--count"),
+            (self.save.json, "--json"),
+            (options.latent, "--save-latent"),
+            (options.steps, "--save-steps"),
+        ];
         if let Some((_, flag)) = rivals.iter().find(|(is_given, _)| *is_given) {
             bad_input!("-o - writes one picture and nothing else; leave {flag} out, or name a file");
         }

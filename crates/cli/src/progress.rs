@@ -62,7 +62,8 @@ impl Progress {
     }
 
     pub fn result(&self, line: &str) -> Result<()> {
-        self.above_the_bars(String::new(), || writeln!(io::stdout(), "{line}")).context("cannot write to standard output")
+        self.above_the_bars(String::new(), || writeln!(io::stdout(), "{line}"))
+            .context("cannot write to standard output")
     }
 
     /// A message that cannot be shown is no reason to stop.
@@ -137,7 +138,9 @@ impl State {
         let line = |Meter { template, bar, .. }: &Meter| match (*template, bar.length().unwrap_or(0)) {
             (STAGE, _) => bar.message(),
             (COUNT, total) => format!("{} {}/{total}{}", bar.message(), bar.position(), bar.prefix()),
-            (_, total) => format!("{} {}/{}{}", bar.message(), DecimalBytes(bar.position()), DecimalBytes(total), bar.prefix()),
+            (_, total) => {
+                format!("{} {}/{}{}", bar.message(), DecimalBytes(bar.position()), DecimalBytes(total), bar.prefix())
+            }
         };
         let meters = || [&self.pictures, &self.activity].into_iter().flatten();
         let is_due = now >= *self.next_log.get_or_insert(first) && meters().any(|meter| !meter.bar.prefix().is_empty());
@@ -153,7 +156,9 @@ impl Observer for Progress {
             Event::Notice(line) => state.notices.admit(line).into_iter().for_each(|line| self.message(line)),
             Event::Pictures { done, total } if done == total || total == 1 => self.retire(&mut state.pictures),
             Event::Pictures { done, total } => self.show(&mut state.pictures, COUNT, "pictures", done, total),
-            Event::Transfer { name, done, total } if done < total => self.show(&mut state.activity, TRANSFER, name, done, total),
+            Event::Transfer { name, done, total } if done < total => {
+                self.show(&mut state.activity, TRANSFER, name, done, total)
+            }
             Event::Transfer { .. } | Event::Idle => self.retire(&mut state.activity),
             Event::Stage(name) => self.show(&mut state.activity, STAGE, name, 0, 0),
             Event::Sampling { done, total } => {
@@ -195,7 +200,9 @@ mod tests {
     fn ctrl_c_cancels_once_for_each_piece_of_work() {
         let progress = Progress::default();
         for _ in 0..2 {
-            let seen = progress.cancellable(|| [progress.is_cancelled(), progress.cancel(), progress.is_cancelled(), progress.cancel()]);
+            let seen = progress.cancellable(|| {
+                [progress.is_cancelled(), progress.cancel(), progress.is_cancelled(), progress.cancel()]
+            });
             assert_eq!(seen, [false, true, true, false]);
             assert!(!progress.cancel() && !progress.is_cancelled());
         }

@@ -41,6 +41,15 @@ impl RunFlags {
             }
         };
         let (shard, save, observer) = (self.shard, self.save.options(Encoding::default()), progress.clone());
-        work(&Run { shard, device, config: config.clone(), save, skip_deleted: false, observer, begin: &|_| {}, answer })
+        work(&Run {
+            shard,
+            device,
+            config: config.clone(),
+            save,
+            skip_deleted: false,
+            observer,
+            begin: &|_| {},
+            answer,
+        })
     }
 }

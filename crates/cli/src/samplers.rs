@@ -50,7 +50,9 @@ type Levels = Vec<f64>;
 impl Args {
     fn variant(&self, sampler: Sampler) -> Result<Sampler> {
         let given = [("window", &self.window), ("degree", &self.degree), ("gamma", &self.gamma)];
-        Ok(given.iter().try_fold(sampler, |sampler, (name, value)| value.as_ref().map_or(Ok(sampler.clone()), |value| sampler.with(name, value)))?)
+        Ok(given.iter().try_fold(sampler, |sampler, (name, value)| {
+            value.as_ref().map_or(Ok(sampler.clone()), |value| sampler.with(name, value))
+        })?)
     }
 
     fn sigmas(&self, sampler: &Sampler, default_steps: usize) -> Result<Vec<f64>> {

@@ -23,7 +23,13 @@ impl Setup {
     }
 
     /// The arguments, with the config's options put in where the command takes them and the user gave none.
-    pub fn completed(&self, mut arguments: Vec<OsString>, cli: &Command, name: &str, given: &ArgMatches) -> Result<Vec<OsString>> {
+    pub fn completed(
+        &self,
+        mut arguments: Vec<OsString>,
+        cli: &Command,
+        name: &str,
+        given: &ArgMatches,
+    ) -> Result<Vec<OsString>> {
         let (path, mut taken) = (self.config.path.display(), Vec::new());
         for ConfigOption { name: option, value, line } in &self.config.options {
             let is_switch = ["save-latent", "no-metadata"].contains(option);
@@ -33,12 +39,21 @@ impl Setup {
             }
             if let Err(error) = cli.clone().try_get_matches_from(["animaflow", "generate", "prompt", &word]) {
                 let cause = error.to_string();
-                bad_input!("{path}, line {line}: {}", cause.lines().take(2).collect::<String>().trim_start_matches("error: "));
+                bad_input!(
+                    "{path}, line {line}: {}",
+                    cause.lines().take(2).collect::<String>().trim_start_matches("error: ")
+                );
             }
-            let argument = cli.find_subcommand(name).and_then(|command| command.get_arguments().find(|each| each.get_long() == Some(option)));
+            let argument = cli
+                .find_subcommand(name)
+                .and_then(|command| command.get_arguments().find(|each| each.get_long() == Some(option)));
             // Elsewhere `output` is a run's own folder.
             let applies = *option != "output" || ["generate", "interactive"].contains(&name);
-            if applies && argument.is_some_and(|argument| given.value_source(argument.get_id().as_str()) != Some(ValueSource::CommandLine)) {
+            if applies
+                && argument.is_some_and(|argument| {
+                    given.value_source(argument.get_id().as_str()) != Some(ValueSource::CommandLine)
+                })
+            {
                 arguments.insert(2, word.into());
                 taken.push(format!("{option} {value}"));
             }

@@ -76,14 +76,16 @@ impl Args {
             self.prompt.iter().map(|prompt| ("prompt", prompt.clone())).chain(self.job.0.clone()).collect();
         let varied: Vec<_> = self.vary.iter().map(|(key, value)| (key.as_str(), value.clone())).collect();
         let mut sweep = Sweep::from_flags(&flags, &varied)?;
-        let [phrases, texts] = ["replace", "with"].map(|flag| Vec::from_iter(given.indices_of(flag).into_iter().flatten()));
+        let [phrases, texts] =
+            ["replace", "with"].map(|flag| Vec::from_iter(given.indices_of(flag).into_iter().flatten()));
         // Each text belongs to the last phrase before it.
         let owner = |at: &usize| phrases.partition_point(|phrase| phrase < at).saturating_sub(1);
         for (number, phrase) in self.replace.iter().enumerate() {
             let own = texts.iter().zip(&self.with).filter(|(at, _)| owner(at) == number);
             sweep.replace(phrase, &Vec::from_iter(own.map(|(_, text)| text.clone())))?;
         }
-        [sweep.rows, sweep.columns] = [&self.rows, &self.columns].map(|axes| (!axes.is_empty()).then(|| axes.join(",")));
+        [sweep.rows, sweep.columns] =
+            [&self.rows, &self.columns].map(|axes| (!axes.is_empty()).then(|| axes.join(",")));
         self.reference_with.iter().try_for_each(|(key, value)| sweep.reference_with.set(key, value))?;
         (sweep.reference, sweep.networks) = (self.scores.reference()?, self.scores.networks());
         self.config.iter().rev().try_fold(sweep, |sweep, path| sweep.over(Sweep::from_config(path)?))
@@ -94,8 +96,13 @@ pub fn run(args: &Args, given: &ArgMatches, setup: &Setup) -> Result<()> {
     let mut sweep = args.sweep(given)?;
     args.run.drive(args.device.device, setup, false, |run| {
         if let Some(file) = &args.prompts {
-            let (wildcards, wildcard_folders) = (args.wildcards.wildcards, args.wildcards.folders(Some(file), &setup.config));
-            sweep.add_prompts(&PromptFile::read(file)?, Defaults { wildcards, wildcard_folders, ..Defaults::default() }, run)?;
+            let (wildcards, wildcard_folders) =
+                (args.wildcards.wildcards, args.wildcards.folders(Some(file), &setup.config));
+            sweep.add_prompts(
+                &PromptFile::read(file)?,
+                Defaults { wildcards, wildcard_folders, ..Defaults::default() },
+                run,
+            )?;
         } else if given.contains_id("wildcards") || given.contains_id("wildcard_dir") {
             bad_input!("a sweep expands wildcards only in the file of --prompts; put the prompt there");
         }

@@ -38,8 +38,14 @@ pub fn run(args: &Args, Setup { config, progress }: &Setup) -> Result<()> {
     let Some(name) = args.upscaler.as_deref().or(usual("upscaler")) else {
         animaflow_pipeline::bad_input!("give --upscaler the model to enlarge with")
     };
-    let upscaler = Library::open(args.model.as_deref().or(usual("model")), &config.folders, &**progress)?.locate(Kind::Upscaler, name)?;
-    let upscaling = Upscaling { upscaler, output: args.output.clone(), encoding: args.format.encoding(), overwrite: args.overwrite };
+    let upscaler = Library::open(args.model.as_deref().or(usual("model")), &config.folders, &**progress)?
+        .locate(Kind::Upscaler, name)?;
+    let upscaling = Upscaling {
+        upscaler,
+        output: args.output.clone(),
+        encoding: args.format.encoding(),
+        overwrite: args.overwrite,
+    };
     let mut engine = Engine::new(args.device.device, progress.clone())?;
     upscaling.run(&args.pictures, &mut engine, |path| progress.result(&path.to_string_lossy()))
 }

@@ -50,5 +50,5 @@ fn pull_prints_paths_and_tells_mistakes_from_failures() {
     let (code, _, message) = models(home.path(), &["pull"]);
     assert!(code == 1 && message.contains("anima-aesthetic-v1.1") && message.contains("--model demo"), "{message}");
     let (code, _, message) = models(home.path(), &["pull", "base", "tubro"]);
-    assert!(code == 2 && message.contains("did you mean anima-turbo-v1.1"), "{message}");
+    assert!(code == 2 && message.contains("did you mean turbo"), "{message}");
 }

@@ -30,6 +30,10 @@ __device__ inline unsigned output_in_row(unsigned row) { return row / 32 * 32 + 
 
 __device__ inline void store_sums(bf16* result, const int (&sums)[4][8][4], Corner corner, const float* x_scales,
                                   const float* w_scales, const float* bias, unsigned rows, unsigned outputs) {
+    // All at once, since the compiler would not move a load above a store.
+    float row_scales[8];
+#pragma unroll
+    for (unsigned eighth = 0; eighth < 8; eighth++) row_scales[eighth] = x_scales[at_most(corner.row + 8 * eighth + lane_index() / 4, rows - 1)];
 #pragma unroll
     for (unsigned side = 0; side < 2; side++) {
         const unsigned output = corner.output + 32 * side + lane_index() % 4 * PACK;
@@ -38,12 +42,11 @@ __device__ inline void store_sums(bf16* result, const int (&sums)[4][8][4], Corn
 #pragma unroll
         for (unsigned eighth = 0; eighth < 8; eighth++) {
             const unsigned row = corner.row + 8 * eighth + lane_index() / 4;
-            const float row_scale = x_scales[at_most(row, rows - 1)];
             Pack<float> y;
 #pragma unroll
             for (unsigned i = 0; i < PACK; i++) {
                 const int sum = sums[eighth / 2][4 * side + i / 2][eighth % 2 * 2 + i % 2];
-                y.at[i] = float(sum) * row_scale * scales.at[i] + biases.at[i];
+                y.at[i] = float(sum) * row_scales[eighth] * scales.at[i] + biases.at[i];
             }
             if (row < rows) store(result + size_t(row) * outputs + output, y);
         }

@@ -73,15 +73,16 @@ __device__ inline void quantise(int8_t* codes, float* scales, const T* x, unsign
     store_row(codes, scales, row, width, group);
 }
 
-extern "C" __global__ void quantise_bf16(int8_t* codes, float* scales, const bf16* x, unsigned width, unsigned group,
-                                         unsigned gelu) {
+extern "C" __global__ void __launch_bounds__(1024)
+    quantise_bf16(int8_t* codes, float* scales, const bf16* x, unsigned width, unsigned group, unsigned gelu) {
     quantise(codes, scales, x, width, group, gelu);
 }
 
 // As `modulated`, whose floats never reach memory.
-extern "C" __global__ void modulate_quantised(float* updated, int8_t* codes, float* scales, const float* stream,
-                                              const bf16* value, const float* gate, const float* shift,
-                                              const float* scale, unsigned width, float epsilon, unsigned group) {
+extern "C" __global__ void __launch_bounds__(1024)
+    modulate_quantised(float* updated, int8_t* codes, float* scales, const float* stream, const bf16* value,
+                       const float* gate, const float* shift, const float* scale, unsigned width, float epsilon,
+                       unsigned group) {
     Pack<float> row[1] = {modulated(updated, stream, value, gate, shift, scale, width, epsilon)};
     store_row(codes, scales, row, width, group);
 }

@@ -126,7 +126,8 @@ impl Backend {
             (Form::Cuda(gpu), Op::Quantise | Op::Int8Linear | Op::Int8Attention) => gpu.has_int8(self.activations),
             _ => true,
         };
-        let checks: Vec<OpCheck> = Op::ALL.into_iter().filter(is_tuned).map(|op| check::against_twin(self, op)).collect();
+        let checks: Vec<OpCheck> =
+            Op::ALL.into_iter().filter(is_tuned).map(|op| check::against_twin(self, op)).collect();
         self.refused = checks.iter().filter(|check| check.fault().is_some()).map(|check| check.op).collect();
         checks
     }

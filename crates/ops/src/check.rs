@@ -84,7 +84,9 @@ fn exercise(backend: &Backend, op: Op) -> Result<Tensor> {
                 conv(Resample::Same)?.forward(&x, Some(&input(&[6, 10, 24], 5)?))?,
                 conv(Resample::Up)?.forward(&x, None)?,
                 conv(Resample::Down)?.forward(&x, None)?,
-                conv(Resample::Same)?.with_slopes(backend, pattern(&[24], 6)?.to_vec1()?)?.forward_joined(&x.chunk(2, 2)?, None)?,
+                conv(Resample::Same)?
+                    .with_slopes(backend, pattern(&[24], 6)?.to_vec1()?)?
+                    .forward_joined(&x.chunk(2, 2)?, None)?,
             ]
         }
         // Anima's logits reach 10 and more. At that size a form that rounds them shows.

@@ -105,7 +105,9 @@ impl Conv {
             bail!("{} slopes do not fit {} channels", slopes.len(), self.outputs);
         }
         match &mut self.layer {
-            Layer::Plain(_, own) => *own = Some(Tensor::new(slopes, backend.device())?.to_dtype(backend.activations())?),
+            Layer::Plain(_, own) => {
+                *own = Some(Tensor::new(slopes, backend.device())?.to_dtype(backend.activations())?)
+            }
             Layer::Cpu(layer) => layer.slopes = Some(slopes),
             #[cfg(feature = "cuda")]
             Layer::Cuda(layer) => layer.slopes = Some(Tensor::new(slopes, backend.device())?),

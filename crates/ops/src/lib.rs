@@ -28,8 +28,8 @@ pub use bank::Bank;
 pub use check::{OpCheck, relative_error};
 pub use conv::{Conv, Resample};
 pub use device::{
-    DeviceChoice, best_precision, card_capacity, ensure_precision, free_memory, total_memory, has_int8, is_out_of_memory, open_device,
-    slow_build_advice,
+    DeviceChoice, best_precision, card_capacity, ensure_precision, free_memory, has_int8, is_out_of_memory,
+    open_device, slow_build_advice, total_memory,
 };
 pub use host::HostTensor;
 pub use int8::{Int8Weight, Quantised, Rounding, rotate};

@@ -56,7 +56,10 @@ impl Bytes {
 
     fn read(&self, file: &Mutex<File>) -> Option<Vec<u8>> {
         let (mut file, mut bytes) = (file.lock().ok()?, vec![0; self.size()]);
-        file.seek(SeekFrom::Start(self.range.start as u64)).and_then(|_| file.read_exact(&mut bytes)).ok().map(|()| bytes)
+        file.seek(SeekFrom::Start(self.range.start as u64))
+            .and_then(|_| file.read_exact(&mut bytes))
+            .ok()
+            .map(|()| bytes)
     }
 }
 
@@ -78,7 +81,9 @@ fn is_far(file: &File) -> bool {
     const FAR: [u32; 7] = [0x0102_1997, 0x5346_4846, 0x6969, 0xFF53_4D42, 0xFE53_4D42, 0x6573_5546, 0x00C3_6400];
     let mut about = std::mem::MaybeUninit::<libc::statfs>::uninit();
     // SAFETY: the call fills the structure when it succeeds.
-    unsafe { libc::fstatfs(file.as_raw_fd(), about.as_mut_ptr()) == 0 && FAR.contains(&(about.assume_init().f_type as u32)) }
+    unsafe {
+        libc::fstatfs(file.as_raw_fd(), about.as_mut_ptr()) == 0 && FAR.contains(&(about.assume_init().f_type as u32))
+    }
 }
 
 #[cfg(not(target_os = "linux"))]

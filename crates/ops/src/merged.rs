@@ -38,7 +38,9 @@ impl Merged {
 
     /// The sum, taken on `device`.
     pub fn on(&self, device: &Device, dtype: DType) -> Result<Tensor> {
-        let add = |sum: Tensor, LowRank { up, down }: &LowRank| sum + up.to_device(device)?.matmul(&down.to_device(device)?)?;
+        let add = |sum: Tensor, LowRank { up, down }: &LowRank| {
+            sum + up.to_device(device)?.matmul(&down.to_device(device)?)?
+        };
         self.added.iter().try_fold(self.stored.to_tensor(device, DType::F32)?, add)?.to_dtype(dtype)
     }
 }

@@ -161,7 +161,9 @@ fn stochastic_rounding_keeps_a_change_far_below_one_step() -> Result<()> {
 
 /// One head, with a running softmax over tiles of keys, as a GPU takes them.
 fn attend_in_tiles(q: &Tensor, k: &Tensor, v: &Tensor) -> Result<Tensor> {
-    let k = rounded(&k.broadcast_sub(&k.mean_keepdim(0)?)?)?;
+    // In f32, as the operation has it. Beside a large offset, f64 would round a few keys to other codes.
+    let narrow = k.to_dtype(DType::F32)?;
+    let k = rounded(&narrow.broadcast_sub(&narrow.mean_keepdim(0)?)?.to_dtype(DType::F64)?)?;
     let logits = (rounded(q)?.matmul(&k.t()?)? / (q.dim(1)? as f64).sqrt())?.to_vec2::<f64>()?;
     let shares = logits.iter().flat_map(|row| row.chunks(64)).flat_map(|tile| {
         let peak = tile.iter().copied().fold(f64::MIN, f64::max);

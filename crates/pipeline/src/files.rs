@@ -26,7 +26,8 @@ pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
 
 /// At most so many of the paths that a glob matches. As in a shell, hidden files are left out.
 pub fn matching(pattern: &Path, most: usize) -> Vec<PathBuf> {
-    let options = glob::MatchOptions { case_sensitive: !cfg!(windows), require_literal_leading_dot: true, ..Default::default() };
+    let options =
+        glob::MatchOptions { case_sensitive: !cfg!(windows), require_literal_leading_dot: true, ..Default::default() };
     glob::glob_with(&pattern.to_string_lossy(), options).into_iter().flatten().flatten().take(most).collect()
 }
 

@@ -40,9 +40,9 @@ mod versions;
 
 pub use animaflow_anima::Strength;
 pub use animaflow_ops::{DeviceChoice, Precision};
+pub use animaflow_sampler::did_you_mean;
 pub use companion::Companion;
 pub use config::{Config, ConfigOption, scalar};
-pub use animaflow_sampler::did_you_mean;
 pub use engine::{Benchmark, Engine};
 pub use error::{BadInput, Blame, is_bad_input, message};
 pub use input::{InputPicture, Rectangle};

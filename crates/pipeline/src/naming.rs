@@ -47,8 +47,12 @@ fn flaw_on_windows(name: &str) -> Option<&'static str> {
     let port = stem.strip_prefix("com").or(stem.strip_prefix("lpt"));
     let is_port = port.is_some_and(|digit| digit.chars().count() == 1 && "0123456789¹²³".contains(digit));
     match name {
-        _ if is_port || ["con", "prn", "aux", "nul", "conin$", "conout$"].contains(&stem.as_str()) => Some("is a device's name on Windows"),
-        _ if name.contains(['<', '>', ':', '"', '|', '?', '*']) => Some("holds one of < > : \" | ? *, which Windows forbids"),
+        _ if is_port || ["con", "prn", "aux", "nul", "conin$", "conout$"].contains(&stem.as_str()) => {
+            Some("is a device's name on Windows")
+        }
+        _ if name.contains(['<', '>', ':', '"', '|', '?', '*']) => {
+            Some("holds one of < > : \" | ? *, which Windows forbids")
+        }
         _ => name.ends_with([' ', '.']).then_some("ends in a space or a dot, which Windows drops"),
     }
 }
@@ -64,7 +68,9 @@ pub fn destination(output: Option<&Path>, format: Format, job: &Job, count: u64)
     match output {
         Some(file) if !is_folder(file) && count == 1 => with_format(file, format),
         Some(file) if !is_folder(file) => Ok(numbered(&with_format(file, format)?, job.seed)),
-        folder => with_format(&folder.unwrap_or(Path::new("")).join(format!("{}-{}", slug(&job.prompt), job.seed)), format),
+        folder => {
+            with_format(&folder.unwrap_or(Path::new("")).join(format!("{}-{}", slug(&job.prompt), job.seed)), format)
+        }
     }
 }
 

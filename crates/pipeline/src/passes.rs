@@ -50,7 +50,8 @@ pub fn complete(job: &mut Job, settings: &Settings, observer: &dyn Observer) -> 
     start.iter().for_each(|start| explain_inpainting(start, size, observer));
     job.hires = hires(job, settings)?;
     if job.hires.is_some() && job.model.catalogue_name() == Some("demo") {
-        observer.notice("the demo model has seen one size only, so its hires pass gives a poor picture; Anima's does not");
+        observer
+            .notice("the demo model has seen one size only, so its hires pass gives a poor picture; Anima's does not");
     }
     Ok(())
 }
@@ -58,7 +59,10 @@ pub fn complete(job: &mut Job, settings: &Settings, observer: &dyn Observer) -> 
 /// Says so if the model works at another size than the result has.
 fn explain_inpainting(start: &Start, size: (u32, u32), observer: &dyn Observer) {
     let (width, height) = start.image.size;
-    if start.mask.is_some() && start.detail.is_none() && size != (width.next_multiple_of(CELL), height.next_multiple_of(CELL)) {
+    if start.mask.is_some()
+        && start.detail.is_none()
+        && size != (width.next_multiple_of(CELL), height.next_multiple_of(CELL))
+    {
         let (name, (at_width, at_height)) = (start.image.path.display(), size);
         observer
             .notice(&format!("{name} is repainted at {at_width}x{at_height}, and the result stays {width}x{height}"));
@@ -90,7 +94,9 @@ fn hires(job: &Job, settings: &Settings) -> Result<Option<Hires>> {
     };
     let [width, height] = sides.map(|side| (side / f64::from(CELL)).round() as u32 * CELL);
     if job.start.as_ref().is_some_and(Start::is_partial) {
-        bad_input!("hires would change the pixels outside the mask or detail; give --hires none, and enlarge the result afterwards");
+        bad_input!(
+            "hires would change the pixels outside the mask or detail; give --hires none, and enlarge the result afterwards"
+        );
     }
     if width.max(height) > *SIDES.end() {
         bad_input!("hires gives {width}x{height}, and a side has at most {}; lower it or the size", SIDES.end());
@@ -98,7 +104,8 @@ fn hires(job: &Job, settings: &Settings) -> Result<Option<Hires>> {
     if width < size.0 || height < size.1 {
         bad_input!("hires {width}x{height} is smaller than the size {}x{}; raise it or lower the size", size.0, size.1);
     }
-    let upscaler = settings.value(&UPSCALER).filter(|name| !["none", "lanczos"].contains(&name.to_lowercase().as_str()));
+    let upscaler =
+        settings.value(&UPSCALER).filter(|name| !["none", "lanczos"].contains(&name.to_lowercase().as_str()));
     Ok(Some(Hires {
         cfg: settings.value(&HIRES_CFG).filter(|cfg| *cfg != job.cfg),
         upscaler: upscaler.map(|name| job.model.library().locate(Kind::Upscaler, &name)).transpose()?,

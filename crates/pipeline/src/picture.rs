@@ -66,14 +66,18 @@ impl SaveOptions {
     }
 
     pub fn companions(self) -> impl Iterator<Item = Companion> {
-        [(self.latent, Companion::Latent), (self.steps, Companion::Steps)].into_iter().filter_map(|(is_on, kind)| is_on.then_some(kind))
+        [(self.latent, Companion::Latent), (self.steps, Companion::Steps)]
+            .into_iter()
+            .filter_map(|(is_on, kind)| is_on.then_some(kind))
     }
 
     /// Finds, before the picture is made, what would keep it from being written.
     pub fn check(self, job: &Job) -> Result<()> {
         let is_long = job.prompt.len() + job.negative.len() > MOST_JPEG_PROMPT_BYTES;
         if self.encoding.format == Format::Jpeg && !self.no_metadata && is_long {
-            bad_input!("a JPEG holds {MOST_JPEG_PROMPT_BYTES} bytes of prompts; use png or webp, or give --no-metadata");
+            bad_input!(
+                "a JPEG holds {MOST_JPEG_PROMPT_BYTES} bytes of prompts; use png or webp, or give --no-metadata"
+            );
         }
         Ok(())
     }
@@ -105,8 +109,14 @@ impl Picture {
 }
 
 /// Writes a picture's file and its companions, and returns the name it got: `path`, or a numbered one if that is taken.
-pub fn save_picture(path: &Path, bytes: &[u8], companions: &[(Companion, Vec<u8>)], overwrite: bool) -> Result<PathBuf> {
-    let accompany = |picture: &Path| companions.iter().try_for_each(|(kind, bytes)| files::replace(&kind.beside(picture), bytes));
+pub fn save_picture(
+    path: &Path,
+    bytes: &[u8],
+    companions: &[(Companion, Vec<u8>)],
+    overwrite: bool,
+) -> Result<PathBuf> {
+    let accompany =
+        |picture: &Path| companions.iter().try_for_each(|(kind, bytes)| files::replace(&kind.beside(picture), bytes));
     if overwrite {
         // The old picture's companions would be taken for the new one's.
         Companion::ALL.iter().try_for_each(|kind| files::remove(&kind.beside(path)))?;

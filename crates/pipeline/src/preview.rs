@@ -54,7 +54,8 @@ impl Estimate {
         let ((_, height, width), values) = (self.latent.dims3()?, self.latent.flatten_all()?.to_vec1::<f32>()?);
         Ok(RgbImage::from_fn(width as u32, height as u32, |x, y| {
             let channels = values[y as usize * width + x as usize..].iter().step_by(height * width).chain(&[1.0]);
-            let level = |colour: usize| channels.clone().zip(self.palette).map(|(value, row)| value * row[colour]).sum::<f32>();
+            let level =
+                |colour: usize| channels.clone().zip(self.palette).map(|(value, row)| value * row[colour]).sum::<f32>();
             Rgb([0, 1, 2].map(|colour| (255.0 * ((level(colour) + 1.0) / 2.0).clamp(0.0, 1.0)) as u8))
         }))
     }

@@ -118,17 +118,27 @@ impl Provenance {
     pub fn record(&self, job: &Job) -> Result<Record> {
         let settings = job.portable_settings().into_iter().chain([(DTYPE.name, self.dtype.to_string())]);
         let networks = self.files.iter().map(|(role, file)| Ok(((*role).to_owned(), file.wait()?)));
-        let pictures = job.facts().into_iter().filter(|fact| !fact.spec.repeatable).filter_map(|fact| match fact.value {
-            Value::Picture(picture) => Some(Ok((fact.spec.name.to_owned(), picture.file.clone()))),
-            // The engine has started to hash the weights that it opened.
-            Value::Model(_) | Value::ModelPart(_) | Value::Lora(_) | Value::Network(..) => None,
-            Value::Text(_) | Value::Implied(_) => None,
-        });
-        let control = |(ControlChoice { file: _, strength, image, mask, range }, file): (&ControlChoice, &PendingFile)| {
-            let (image, mask) = (image.file.clone(), mask.as_ref().map(|mask| mask.file.clone()));
-            Ok(ControlRecord { file: file.wait()?, strength: *strength, image, mask, start: *range.start(), end: *range.end() })
-        };
-        let fits_the_first = job.controls.is_empty() && job.loras.iter().all(|lora| lora.strength.text() == lora.strength.model);
+        let pictures =
+            job.facts().into_iter().filter(|fact| !fact.spec.repeatable).filter_map(|fact| match fact.value {
+                Value::Picture(picture) => Some(Ok((fact.spec.name.to_owned(), picture.file.clone()))),
+                // The engine has started to hash the weights that it opened.
+                Value::Model(_) | Value::ModelPart(_) | Value::Lora(_) | Value::Network(..) => None,
+                Value::Text(_) | Value::Implied(_) => None,
+            });
+        let control =
+            |(ControlChoice { file: _, strength, image, mask, range }, file): (&ControlChoice, &PendingFile)| {
+                let (image, mask) = (image.file.clone(), mask.as_ref().map(|mask| mask.file.clone()));
+                Ok(ControlRecord {
+                    file: file.wait()?,
+                    strength: *strength,
+                    image,
+                    mask,
+                    start: *range.start(),
+                    end: *range.end(),
+                })
+            };
+        let fits_the_first =
+            job.controls.is_empty() && job.loras.iter().all(|lora| lora.strength.text() == lora.strength.model);
         Ok(Record {
             format: if fits_the_first { 1 } else { Record::FORMAT },
             controls: job.controls.iter().zip(&self.controls).map(control).collect::<Result<_>>()?,

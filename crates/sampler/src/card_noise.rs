@@ -49,7 +49,12 @@ fn philox(mut words: [u32; 4], seed: u64) -> [u32; 4] {
     let mut key = [seed as u32, (seed >> 32) as u32];
     for _ in 0..10 {
         let (first, second) = (0xD251_1F53 * u64::from(words[0]), 0xCD9E_8D57 * u64::from(words[2]));
-        words = [(second >> 32) as u32 ^ words[1] ^ key[0], second as u32, (first >> 32) as u32 ^ words[3] ^ key[1], first as u32];
+        words = [
+            (second >> 32) as u32 ^ words[1] ^ key[0],
+            second as u32,
+            (first >> 32) as u32 ^ words[3] ^ key[1],
+            first as u32,
+        ];
         key = [key[0].wrapping_add(0x9E37_79B9), key[1].wrapping_add(0xBB67_AE85)];
     }
     words

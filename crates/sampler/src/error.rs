@@ -26,7 +26,9 @@ pub enum Error {
         value: String,
     },
     /// The sampler's family has no such parameter.
-    #[error("{sampler} has no {parameter}; flow_wls takes window, degree and gamma, and guided_wls offset, floor and trust")]
+    #[error(
+        "{sampler} has no {parameter}; flow_wls takes window, degree and gamma, and guided_wls offset, floor and trust"
+    )]
     NoParameter {
         /// The sampler's name.
         sampler: String,
@@ -62,7 +64,8 @@ pub fn did_you_mean(name: &str, known: impl IntoIterator<Item = impl Display>) -
         let edits = strsim::damerau_levenshtein(&name, &lowercase);
         let shares_start = length > 1 && (lowercase.starts_with(&name) || name.starts_with(&lowercase));
         // A typo comes first, and then a shared start, for which edits alone would give a stranger.
-        (edits <= length.div_ceil(3) || shares_start).then_some(((edits.min(3), !shares_start, edits), known))
+        let rank = (edits.min(3), !lowercase.starts_with(&name), !shares_start, edits);
+        (edits <= length.div_ceil(3) || shares_start).then_some((rank, known))
     });
     near.min_by_key(|(distance, _)| *distance).map(|(_, known)| format!("did you mean {known}?"))
 }

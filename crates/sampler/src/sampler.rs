@@ -190,7 +190,11 @@ impl Sampler {
     }
 }
 
-fn number<T: FromStr + Display + PartialOrd>(what: &'static str, text: &str, range: RangeInclusive<T>) -> Result<T, Error> {
+fn number<T: FromStr + Display + PartialOrd>(
+    what: &'static str,
+    text: &str,
+    range: RangeInclusive<T>,
+) -> Result<T, Error> {
     let value = text.parse().map_err(|_| Error::out_of_range(what, format_args!("{text:?}"), &range))?;
     within(what, value, range)
 }

@@ -64,7 +64,14 @@ impl Scheduler {
     ];
 
     /// The levels, with the final 0. `skipped` more levels are placed, and then left out just before the 0.
-    pub(crate) fn sigmas(self, steps: usize, shift: f64, denoise: f64, skipped: usize, snr: SoftSnr) -> Result<Vec<f64>, Error> {
+    pub(crate) fn sigmas(
+        self,
+        steps: usize,
+        shift: f64,
+        denoise: f64,
+        skipped: usize,
+        snr: SoftSnr,
+    ) -> Result<Vec<f64>, Error> {
         within("steps", steps, STEPS)?;
         within("shift", shift, SHIFTS)?;
         if within("denoise", denoise, 0.0..=1.0)? == 0.0 {

@@ -42,7 +42,9 @@ impl Upscaling {
             None => picture.with_file_name(name),
             Some(folder) if naming::is_folder(folder) => folder.join(name),
             Some(file) if count == 1 => file.clone(),
-            Some(file) => bad_input!("{} is one file, for {count} pictures; end it in / to name a folder", file.display()),
+            Some(file) => {
+                bad_input!("{} is one file, for {count} pictures; end it in / to name a folder", file.display())
+            }
         };
         naming::with_format(&path, self.encoding.format)
     }

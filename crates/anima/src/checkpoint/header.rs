@@ -31,7 +31,8 @@ impl Header {
     /// As [`read`](Self::read), for the small networks that people also have as `.pth`.
     pub fn read_with_pth(source: &Source) -> Result<Self> {
         let bytes = source.bytes()?;
-        let header = if pth::is_pth(&bytes) { pth::header(&bytes).and_then(Self::printable) } else { Self::parse(&bytes) };
+        let header =
+            if pth::is_pth(&bytes) { pth::header(&bytes).and_then(Self::printable) } else { Self::parse(&bytes) };
         header.with_context(|| source.to_string())
     }
 

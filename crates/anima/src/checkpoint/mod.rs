@@ -80,7 +80,10 @@ impl Weights {
             starts(0, "") || starts(last, "") || (1..=3).any(|block| starts(block, "mlp."))
         };
         let layers = self.tensors.iter().filter(|(name, _)| is_in_a_block(name));
-        layers.filter(|(name, weight)| if has_own { weight.is_int8() } else { !spared(name) }).map(|(name, _)| name.as_str()).collect()
+        layers
+            .filter(|(name, weight)| if has_own { weight.is_int8() } else { !spared(name) })
+            .map(|(name, _)| name.as_str())
+            .collect()
     }
 
     /// A tensor in a type that loses nothing.

@@ -18,7 +18,10 @@ pub enum Object<'a> {
     List(Vec<Id>),
     /// Keys and values in turn.
     Dictionary(Vec<Id>),
-    Call { function: Id, arguments: Id },
+    Call {
+        function: Id,
+        arguments: Id,
+    },
     /// What lies outside the pickle, as a tensor's values do.
     Outside(Id),
     Other,
@@ -97,7 +100,9 @@ impl<'a> Pickle<'a> {
             b'M' => Object::Whole(number(bytes, 2)? as i64),
             b'J' => Object::Whole((number(bytes, 4)? as i32).into()),
             0x8A => match counted(bytes, 1)? {
-                digits @ [.., 0..0x80] if digits.len() < 8 => Object::Whole(number(&mut &*digits, digits.len())? as i64),
+                digits @ [.., 0..0x80] if digits.len() < 8 => {
+                    Object::Whole(number(&mut &*digits, digits.len())? as i64)
+                }
                 _ => Object::Other,
             },
             b'G' => bytes.split_off(..8).map(|_| Object::Other)?,
@@ -129,7 +134,9 @@ impl<'a> Pickle<'a> {
         if let Some(Object::List(given)) = self.list(arguments)?.first().copied().map(|id| &mut self.objects[id]) {
             pairs = std::mem::take(given);
         }
-        Some(Object::Dictionary(pairs.iter().filter_map(|&pair| self.list(pair)?.get(..2)).flatten().copied().collect()))
+        Some(Object::Dictionary(
+            pairs.iter().filter_map(|&pair| self.list(pair)?.get(..2)).flatten().copied().collect(),
+        ))
     }
 
     fn pop(&mut self, count: usize) -> Option<Vec<Id>> {

@@ -26,7 +26,8 @@ pub fn is_pth(bytes: &[u8]) -> bool {
 }
 
 pub fn header(bytes: &Bytes) -> Result<Header> {
-    let (pickle, root, storages) = if bytes.starts_with(b"PK") { zipped(bytes) } else { legacy(bytes) }.context(DAMAGED)?;
+    let (pickle, root, storages) =
+        if bytes.starts_with(b"PK") { zipped(bytes) } else { legacy(bytes) }.context(DAMAGED)?;
     let Some(mut entries) = pickle.entries(root) else {
         bail!("this PyTorch file holds a program's object, not a dictionary of weights; save its state_dict()")
     };
@@ -55,7 +56,8 @@ fn zipped(bytes: &Bytes) -> Option<(Pickle<'_>, Id, Storages)> {
     let mut archive = ZipArchive::new(Cursor::new(&bytes[..])).ok()?;
     let (mut pickle, mut storages) = (None, Storages::new());
     for index in 0..archive.len() {
-        let entry = archive.by_index_raw(index).ok().filter(|entry| entry.compression() == CompressionMethod::Stored)?;
+        let entry =
+            archive.by_index_raw(index).ok().filter(|entry| entry.compression() == CompressionMethod::Stored)?;
         let start = usize::try_from(entry.data_start()?).ok()?;
         let place = start..start.checked_add(usize::try_from(entry.size()).ok()?)?;
         match str::from_utf8(entry.name_raw()).ok()?.rsplit('/').take(2).collect::<Vec<_>>()[..] {
@@ -108,14 +110,24 @@ fn tensor_arguments<'a>(pickle: &'a Pickle, id: Id) -> Option<&'a [Id]> {
         Object::Call { function, arguments } if pickle.text(function)?.starts_with(wanted) => pickle.list(arguments),
         _ => None,
     };
-    call(call(id, "_rebuild_parameter").and_then(|arguments| arguments.first().copied()).unwrap_or(id), "_rebuild_tensor")
+    call(
+        call(id, "_rebuild_parameter").and_then(|arguments| arguments.first().copied()).unwrap_or(id),
+        "_rebuild_tensor",
+    )
 }
 
 /// The values in row-major order, wherever their strides had put them.
 fn tensor(pickle: &Pickle, arguments: &[Id], storages: &Storages, allowance: &mut usize) -> Option<Stored> {
     let &[values, offset, shape, strides, ..] = arguments else { return None };
     let (name, dtype) = storage(pickle, pickle.get(values))?;
-    let counts = |id| pickle.list(id).filter(|axes| axes.len() <= MAX_AXES)?.iter().map(|&id| pickle.count(id)).collect::<Option<Vec<_>>>();
+    let counts = |id| {
+        pickle
+            .list(id)
+            .filter(|axes| axes.len() <= MAX_AXES)?
+            .iter()
+            .map(|&id| pickle.count(id))
+            .collect::<Option<Vec<_>>>()
+    };
     let (shape, strides) = (counts(shape)?, counts(strides)?);
     let (values, offset, size) = (storages.get(name)?, pickle.count(offset)?, dtype.bitsize() / 8);
     let length = shape.iter().try_fold(size, |length, &side| length.checked_mul(side.max(1)))?;

@@ -45,7 +45,10 @@ impl Unclaimed {
 
     /// A layer's weight, and a bias as long as its first axis.
     pub fn layer(&mut self, name: &str, shape: &[usize]) -> Result<Biased> {
-        Ok(Biased { weight: self.take(&format!("{name}.weight"), shape)?, bias: self.take(&format!("{name}.bias"), &shape[..1])? })
+        Ok(Biased {
+            weight: self.take(&format!("{name}.weight"), shape)?,
+            bias: self.take(&format!("{name}.bias"), &shape[..1])?,
+        })
     }
 
     pub fn finish(self, network: &str) -> Result<()> {

@@ -44,12 +44,23 @@ impl Module {
     pub fn prepare(&self, embedding: &Tensor, strength: f64, backend: &Backend) -> Result<Correction> {
         let (device, own, hidden) = (backend.device(), embedding.dim(1)?, self.down.bias.dim(0)?);
         let c = embedding.broadcast_add(&self.depth_embed.to_device(device)?)?;
-        let of_c = |weight: Tensor, bias: Tensor| c.matmul(&weight.contiguous()?.to_device(device)?.t()?)?.broadcast_add(&bias.to_device(device)?);
-        let film = |half: usize| of_c(self.cond_to_film.weight.narrow(0, half * hidden, hidden)?, self.cond_to_film.bias.narrow(0, half * hidden, hidden)?);
+        let of_c = |weight: Tensor, bias: Tensor| {
+            c.matmul(&weight.contiguous()?.to_device(device)?.t()?)?.broadcast_add(&bias.to_device(device)?)
+        };
+        let film = |half: usize| {
+            of_c(
+                self.cond_to_film.weight.narrow(0, half * hidden, hidden)?,
+                self.cond_to_film.bias.narrow(0, half * hidden, hidden)?,
+            )
+        };
         let factor = (film(0)? + 1.0)?;
         let offset = ((of_c(self.mid.weight.narrow(1, 0, own)?, self.mid.bias.clone())? * &factor)? + film(1)?)?;
         let linear = |weight: &Tensor, bias: Option<&Tensor>| {
-            Linear::new(backend, &[HostTensor::from_tensor(weight)?], bias.map(HostTensor::from_tensor).transpose()?.as_ref())
+            Linear::new(
+                backend,
+                &[HostTensor::from_tensor(weight)?],
+                bias.map(HostTensor::from_tensor).transpose()?.as_ref(),
+            )
         };
         let up = self.up.times(strength)?;
         Ok(Correction {

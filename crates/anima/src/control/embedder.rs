@@ -37,13 +37,19 @@ impl Embedder {
         let side = |name: &str, axis| tensors.side(&format!("{PREFIX}.{name}"), axis);
         let (channels, half, full, width) = (side("conv1", 1)?, side("conv1", 0)?, side("conv3", 0)?, side("proj", 0)?);
         ensure!(matches!(channels, 3 | 4), "it takes pictures of {channels} channels, not 3 or 4; use another file");
-        let (blocks, branches) = (tensors.count(&format!("{PREFIX}.resblocks")), tensors.count(&format!("{PREFIX}.aspp.branches")));
+        let (blocks, branches) =
+            (tensors.count(&format!("{PREFIX}.resblocks")), tensors.count(&format!("{PREFIX}.aspp.branches")));
         let mut unit = |conv: String, norm: String, [outputs, inputs, side]: [usize; 3], dilation| {
             let conv = tensors.layer(&format!("{PREFIX}.{conv}"), &[outputs, inputs, side, side])?;
             anyhow::Ok(Unit { conv, dilation, norm: tensors.layer(&format!("{PREFIX}.{norm}"), &[outputs])? })
         };
-        let mut numbered = |place: &str, n: usize, shape| unit(format!("{place}conv{n}"), format!("{place}norm{n}"), shape, 1);
-        let stem = [numbered("", 1, [half, channels, 4])?, numbered("", 2, [half, half, 3])?, numbered("", 3, [full, half, 4])?];
+        let mut numbered =
+            |place: &str, n: usize, shape| unit(format!("{place}conv{n}"), format!("{place}norm{n}"), shape, 1);
+        let stem = [
+            numbered("", 1, [half, channels, 4])?,
+            numbered("", 2, [half, half, 3])?,
+            numbered("", 3, [full, half, 4])?,
+        ];
         let mut residuals = Vec::new();
         for place in (0..blocks).map(|block| format!("resblocks.{block}.")) {
             residuals.push([numbered(&place, 1, [full, full, 3])?, numbered(&place, 2, [full, full, 3])?]);
@@ -53,9 +59,13 @@ impl Embedder {
             let read = |text: &str| text.trim().parse::<u8>().ok().filter(|&dilation| dilation > 0).map(usize::from);
             let dilations: Option<Vec<_>> = dilations.unwrap_or(USUAL_DILATIONS).split(',').map(read).collect();
             let dilations = dilations.filter(|dilations| dilations.len() == branches);
-            let dilations = dilations.context("its lllite.aspp_dilations do not fit its tensors; use an undamaged file")?;
-            let mut named = |name: &str, shape, dilation| unit(format!("aspp.{name}.0"), format!("aspp.{name}.1"), shape, dilation);
-            let branch = |(index, dilation)| named(&format!("branches.{index}"), [full, full, if dilation == 1 { 1 } else { 3 }], dilation);
+            let dilations =
+                dilations.context("its lllite.aspp_dilations do not fit its tensors; use an undamaged file")?;
+            let mut named =
+                |name: &str, shape, dilation| unit(format!("aspp.{name}.0"), format!("aspp.{name}.1"), shape, dilation);
+            let branch = |(index, dilation)| {
+                named(&format!("branches.{index}"), [full, full, if dilation == 1 { 1 } else { 3 }], dilation)
+            };
             pyramid = Some(Pyramid {
                 branches: dilations.into_iter().enumerate().map(branch).collect::<anyhow::Result<_>>()?,
                 global: named("global_conv", [full, full, 1], 1)?,
@@ -107,7 +117,11 @@ fn convolve(Biased { weight, bias }: &Biased, x: &Tensor, dilation: usize) -> Re
         3 => (dilation, 1),
         side => (0, side),
     };
-    x.contiguous()?.unsqueeze(0)?.conv2d(weight, padding, stride, dilation, 1)?.squeeze(0)?.broadcast_add(&by_channel(bias)?)
+    x.contiguous()?
+        .unsqueeze(0)?
+        .conv2d(weight, padding, stride, dilation, 1)?
+        .squeeze(0)?
+        .broadcast_add(&by_channel(bias)?)
 }
 
 fn by_channel(values: &Tensor) -> Result<Tensor> {

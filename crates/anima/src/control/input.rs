@@ -18,14 +18,21 @@ pub struct Levels<'a> {
 }
 
 /// The outer `Option` of `mask` is whether the network has a channel for one.
-pub fn prepare(picture: &Levels, mask: Option<Option<&Levels>>, blanks: bool, latent: (usize, usize)) -> Result<Tensor> {
+pub fn prepare(
+    picture: &Levels,
+    mask: Option<Option<&Levels>>,
+    blanks: bool,
+    latent: (usize, usize),
+) -> Result<Tensor> {
     let [height, width] = [latent.0, latent.1].map(|side| side.next_multiple_of(2) * LATENT_SCALE);
     let (rows, columns) = crop(picture, height, width);
     let (down, across) = (bicubic(rows, height), bicubic(columns, width));
     let is_repainted = mask.flatten().map(|mask| {
         let (rows, columns) = crop(mask, height, width);
         let nearest = |at: usize, from: &Range<usize>, to: usize| from.start + (2 * at + 1) * from.len() / (2 * to);
-        move |y: usize, x: usize| mask.values[nearest(y, &rows, height) * mask.width + nearest(x, &columns, width)] >= HALF
+        move |y: usize, x: usize| {
+            mask.values[nearest(y, &rows, height) * mask.width + nearest(x, &columns, width)] >= HALF
+        }
     });
     let value = |index: usize| {
         let (channel, y, x) = (index / (height * width), index / width % height, index % width);
@@ -34,7 +41,8 @@ pub fn prepare(picture: &Levels, mask: Option<Option<&Levels>>, blanks: bool, la
             (3, false) => -1.0,
             (_, true) if blanks => 0.0,
             _ => {
-                let level = |row: usize, column: usize| f64::from(picture.values[(row * picture.width + column) * 3 + channel]);
+                let level =
+                    |row: usize, column: usize| f64::from(picture.values[(row * picture.width + column) * 3 + channel]);
                 let in_row = |row| across[x].iter().map(|&(column, weight)| weight * level(row, column)).sum::<f64>();
                 let sum: f64 = down[y].iter().map(|&(row, weight)| weight * in_row(row)).sum();
                 (2.0 * (sum / 255.0).clamp(0.0, 1.0) - 1.0) as f32
@@ -62,7 +70,8 @@ fn bicubic(from: Range<usize>, to: usize) -> Vec<[(usize, f64); 4]> {
         let place = (output as f64 + 0.5) * from.len() as f64 / to as f64 - 0.5;
         [-1.0, 0.0, 1.0, 2.0].map(|step| {
             let (sample, d) = (place.floor() + step, (place.floor() + step - place).abs());
-            let weight = if d <= 1.0 { (1.25 * d - 2.25) * d * d + 1.0 } else { -0.75 * (((d - 5.0) * d + 8.0) * d - 4.0) };
+            let weight =
+                if d <= 1.0 { (1.25 * d - 2.25) * d * d + 1.0 } else { -0.75 * (((d - 5.0) * d + 8.0) * d - 4.0) };
             (from.start + (sample as usize).min(from.len() - 1), weight)
         })
     };

@@ -76,7 +76,9 @@ impl ControlFile {
     fn new(header: Header, dit: &Weights) -> Result<Self> {
         const REMEDY: &str = "use an Anima LLLite file of version 2";
         header.refuse_other_than("ControlNet-LLLite")?;
-        if let Some((_, what)) = OTHER_FORMATS.iter().find(|(sign, _)| header.tensors.keys().any(|key| key.starts_with(sign))) {
+        if let Some((_, what)) =
+            OTHER_FORMATS.iter().find(|(sign, _)| header.tensors.keys().any(|key| key.starts_with(sign)))
+        {
             bail!("this LLLite file {what}; {REMEDY}");
         }
         let Header { tensors, notes } = header;
@@ -88,7 +90,8 @@ impl ControlFile {
 
         let mut tensors = Unclaimed(tensors);
         let embedder = Embedder::new(&mut tensors, notes.get("lllite.aspp_dilations").map(String::as_str))?;
-        let (blocks, width) = (dit.count("blocks"), dit.shape("t_embedding_norm.weight").context("no DiT was given")?[0]);
+        let (blocks, width) =
+            (dit.count("blocks"), dit.shape("t_embedding_norm.weight").context("no DiT was given")?[0]);
         let mut modules = Vec::new();
         for name in names {
             let place = name.split_once('_').and_then(|(block, site)| {
@@ -97,15 +100,23 @@ impl ControlFile {
             let name = format!("{MODULES}{name}");
             let place = place.with_context(|| format!("{name} is no layer that LLLite corrects; {REMEDY}"))?;
             let made_for = tensors.side(&format!("{name}.down"), 1)?;
-            ensure!(made_for == width, "{name} is for a model of width {made_for}, not {width}; use a file made for this model");
+            ensure!(
+                made_for == width,
+                "{name} is for a model of width {made_for}, not {width}; use a file made for this model"
+            );
             modules.push((place, Module::new(&mut tensors, &name, width, embedder.width())?));
         }
         tensors.finish("a ControlNet-LLLite")?;
 
         let own_blocks = modules.iter().map(|((block, _), _)| block + 1).max().unwrap_or(0);
-        ensure!(own_blocks <= blocks, "it is for {own_blocks} blocks and the model has {blocks}; use a file made for this model");
+        ensure!(
+            own_blocks <= blocks,
+            "it is for {own_blocks} blocks and the model has {blocks}; use a file made for this model"
+        );
         let map = block_map(own_blocks, blocks);
-        let placed = |((block, site), module): ((usize, Site), _)| ((map.as_ref().map_or(block, |map| map[block]), site), module);
+        let placed = |((block, site), module): ((usize, Site), _)| {
+            ((map.as_ref().map_or(block, |map| map[block]), site), module)
+        };
         Ok(Self {
             embedder,
             modules: modules.into_iter().map(placed).collect(),
@@ -125,7 +136,12 @@ impl ControlFile {
     }
 
     /// `[channels, height, width]`: the picture as the network sees it, for a latent of this height and width.
-    pub fn input(&self, picture: &Levels, mask: Option<&Levels>, latent: (usize, usize)) -> candle_core::Result<Tensor> {
+    pub fn input(
+        &self,
+        picture: &Levels,
+        mask: Option<&Levels>,
+        latent: (usize, usize),
+    ) -> candle_core::Result<Tensor> {
         input::prepare(picture, self.takes_a_mask().then_some(mask), self.blanks, latent)
     }
 
@@ -134,9 +150,16 @@ impl ControlFile {
         self.embedder.forward(input)
     }
 
-    pub fn control(&self, embedding: &Tensor, strength: f64, sigmas: RangeInclusive<f64>, backend: &Backend) -> Result<Control> {
+    pub fn control(
+        &self,
+        embedding: &Tensor,
+        strength: f64,
+        sigmas: RangeInclusive<f64>,
+        backend: &Backend,
+    ) -> Result<Control> {
         let embedding = embedding.to_device(backend.device())?;
-        let corrections = self.modules.iter().map(|(place, module)| Ok((*place, module.prepare(&embedding, strength, backend)?)));
+        let corrections =
+            self.modules.iter().map(|(place, module)| Ok((*place, module.prepare(&embedding, strength, backend)?)));
         Ok(Control { sigmas, corrections: corrections.collect::<Result<_>>()? })
     }
 }

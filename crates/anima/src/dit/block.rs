@@ -27,7 +27,13 @@ impl Block {
     }
 
     /// Self-attention, and the queries for the prompt.
-    pub fn before_prompt(&self, stream: &mut Stream, modulation: &BlockModulation, rope: &Rope, attend: Attend) -> Result<Tensor> {
+    pub fn before_prompt(
+        &self,
+        stream: &mut Stream,
+        modulation: &BlockModulation,
+        rope: &Rope,
+        attend: Attend,
+    ) -> Result<Tensor> {
         let projections = &self.self_attn.projections;
         let inputs = stream.read(&modulation.self_attn, projections, &[Site::Query, Site::Key, Site::Value])?;
         let projected = projections.iter().zip(inputs).map(|(layer, x)| layer.apply(&x)).collect::<Result<_>>()?;
@@ -36,7 +42,13 @@ impl Block {
     }
 
     /// Cross-attention and the MLP.
-    pub fn after_prompt(&self, stream: &mut Stream, modulation: &BlockModulation, queries: &Tensor, keys: &Keys) -> Result<()> {
+    pub fn after_prompt(
+        &self,
+        stream: &mut Stream,
+        modulation: &BlockModulation,
+        queries: &Tensor,
+        keys: &Keys,
+    ) -> Result<()> {
         stream.add(&modulation.cross_attn, self.cross_attn.attend(queries, keys)?);
         let hidden = self.widen.gelu_for(&self.narrow, &stream.read_one(&modulation.mlp, &self.widen, Site::Mlp)?)?;
         stream.add(&modulation.mlp, self.narrow.apply(&hidden)?);
@@ -73,7 +85,8 @@ impl<'a> Stream<'a> {
         let corrections = |site: Site| controls.iter().filter_map(move |control| control.correction(block, site));
         if let ([layer], false) = (layers, sites.iter().any(|&site| corrections(site).next().is_some())) {
             let update = self.pending.take();
-            let (x, input) = self.backend.modulate_for(layer, &self.x, update.as_ref(), &modulation.shift, &modulation.scale)?;
+            let (x, input) =
+                self.backend.modulate_for(layer, &self.x, update.as_ref(), &modulation.shift, &modulation.scale)?;
             self.x = x;
             return Ok(vec![input]);
         }

@@ -54,12 +54,14 @@ impl Dit {
         let products = if build.for_control { PROJECTIONS.len() } else { 1 };
         let is_wanted = |names: &[String]| {
             let is_projection = PROJECTIONS.iter().any(|name| names[0].ends_with(&format!("self_attn.{name}.weight")));
-            !names.iter().any(|name| weights.is_patched(name)) && (!is_projection || names.len() * products == PROJECTIONS.len())
+            !names.iter().any(|name| weights.is_patched(name))
+                && (!is_projection || names.len() * products == PROJECTIONS.len())
         };
         let unpatched = earlier.map(|earlier| earlier.unpatched).unwrap_or_default().keep(is_wanted);
         let int8 = build.int8.then(|| weights.int8_layers());
         let scope = Scope::new(weights, backend).with(int8.as_ref(), &unpatched);
-        let blocks = scope.each("blocks").map(|block| Block::load(&block, products)).collect::<anyhow::Result<Vec<_>>>()?;
+        let blocks =
+            scope.each("blocks").map(|block| Block::load(&block, products)).collect::<anyhow::Result<Vec<_>>>()?;
         let time = Time::load(&scope, blocks.len())?;
         let (x_embedder, final_linear) = (scope.linear("x_embedder.proj.1")?, scope.linear("final_layer.linear")?);
         Ok(Self { backend: backend.clone(), x_embedder, width: time.width(), time, blocks, final_linear, unpatched })

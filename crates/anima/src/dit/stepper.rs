@@ -35,9 +35,11 @@ impl<'a> Stepper<'a> {
         let (dit, scene) = (self.dit, self.scene.clone());
         // A token meets 14 width² weights in a block, and every other token twice.
         let (tokens, width) = (scene.grid.tokens() as f64, dit.width as f64);
-        let multiplications = (scene.prompts.len() * dit.blocks.len()) as f64 * tokens * width * (14.0 * width + 2.0 * tokens);
+        let multiplications =
+            (scene.prompts.len() * dit.blocks.len()) as f64 * tokens * width * (14.0 * width + 2.0 * tokens);
         dit.backend.replay(multiplications, move |inputs| {
-            let controls: Vec<_> = scene.controls.iter().zip(&are_on).filter(|(_, is_on)| **is_on).map(|(control, _)| control).collect();
+            let controls: Vec<_> =
+                scene.controls.iter().zip(&are_on).filter(|(_, is_on)| **is_on).map(|(control, _)| control).collect();
             dit.forward(&inputs[0], &inputs[1], &scene, &controls)
         })
     }

@@ -66,8 +66,11 @@ impl Time {
         let count = SUB_LAYERS.len() * self.blocks + 1;
         let low_rank = self.down.forward(&rms_norm(sinusoid, &self.norm)?.silu()?.to_dtype(activations)?)?;
         let all = self.up.forward(&low_rank.reshape((count, ()))?)?.broadcast_add(&shared)?.reshape((count, 3, ()))?;
-        let nth = |n: usize| Result::Ok(Modulation { shift: all.i((n, 0))?, scale: all.i((n, 1))?, gate: all.i((n, 2))? });
-        let of_block = |n: usize| Ok(BlockModulation { self_attn: nth(3 * n)?, cross_attn: nth(3 * n + 1)?, mlp: nth(3 * n + 2)? });
+        let nth =
+            |n: usize| Result::Ok(Modulation { shift: all.i((n, 0))?, scale: all.i((n, 1))?, gate: all.i((n, 2))? });
+        let of_block = |n: usize| {
+            Ok(BlockModulation { self_attn: nth(3 * n)?, cross_attn: nth(3 * n + 1)?, mlp: nth(3 * n + 2)? })
+        };
         Ok(((0..self.blocks).map(of_block).collect::<Result<_>>()?, nth(count - 1)?))
     }
 }

@@ -157,7 +157,9 @@ impl Delta {
             (Some(rank), None) => (settings.scale(layer, rank)?.unwrap_or(1.0), false),
             // LyCORIS trains whole factors at √rank under rs_lora, and stores that times the rank.
             (None, Some(alpha)) if settings.is_rank_stabilised => (alpha.cbrt(), false),
-            (None, alpha) => (1.0, alpha.zip(settings.rank).is_some_and(|(alpha, rank)| (alpha / rank - 1.0).abs() > 0.01)),
+            (None, alpha) => {
+                (1.0, alpha.zip(settings.rank).is_some_and(|(alpha, rank)| (alpha / rank - 1.0).abs() > 0.01))
+            }
         };
         Ok(Self { form, scale, magnitude, ignores_alpha })
     }

@@ -52,11 +52,20 @@ impl Lora {
     }
 
     /// Adds this LoRA after those that the weights have. On an error they are left as they were.
-    pub fn apply(&self, strength: impl Into<Strength>, dit: &mut Weights, text_encoder: &mut Weights) -> Result<Patched> {
+    pub fn apply(
+        &self,
+        strength: impl Into<Strength>,
+        dit: &mut Weights,
+        text_encoder: &mut Weights,
+    ) -> Result<Patched> {
         let strength = strength.into();
         let (targets, spread) = self.targets(dit, text_encoder).with_context(|| self.origin.clone())?;
         let layers: BTreeSet<_> = targets.iter().map(|(part, layer)| (*part == Part::Dit, layer.as_str())).collect();
-        let mut patched = Patched { spread, ignores_alpha: self.changes.iter().any(|change| change.delta.ignores_alpha), ..Patched::default() };
+        let mut patched = Patched {
+            spread,
+            ignores_alpha: self.changes.iter().any(|change| change.delta.ignores_alpha),
+            ..Patched::default()
+        };
         for (in_dit, layer) in layers {
             match in_dit {
                 true if layer.starts_with(ADAPTER) => patched.adapter += 1,
@@ -159,7 +168,10 @@ impl fmt::Display for Patched {
             write!(f, ", mapped from {BASE_BLOCKS} blocks onto {GROWN_BLOCKS}")?;
         }
         if self.ignores_alpha {
-            write!(f, "; its factors are whole, so as in ComfyUI its alpha is ignored; lower its strength if it is too strong")?;
+            write!(
+                f,
+                "; its factors are whole, so as in ComfyUI its alpha is ignored; lower its strength if it is too strong"
+            )?;
         }
         Ok(())
     }

@@ -21,7 +21,8 @@ pub struct Settings {
 impl Settings {
     pub fn read(notes: &HashMap<String, String>) -> Result<Self> {
         let peft = notes.get("lora_adapter_metadata").map(|text| serde_json::from_str(text).ok().context(DAMAGED));
-        let arguments: Value = notes.get("ss_network_args").and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+        let arguments: Value =
+            notes.get("ss_network_args").and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
         Ok(Self {
             peft: peft.transpose()?.unwrap_or_default(),
             is_rank_stabilised: arguments["rs_lora"].to_string().trim_matches('"').eq_ignore_ascii_case("true"),

@@ -47,7 +47,11 @@ pub fn net_scale(grown: usize, shrunk: usize) -> anyhow::Result<usize> {
 /// Channel `c f² + f dy + dx` goes to channel `c` of the pixel at `(dy, dx)` in a square of `f`.
 pub fn shuffle(x: &Tensor, factor: usize) -> Result<Tensor> {
     let (height, width, _) = x.dims3()?;
-    x.reshape((height, width, (), factor, factor))?.permute((0, 3, 1, 4, 2))?.reshape((height * factor, width * factor, ()))
+    x.reshape((height, width, (), factor, factor))?.permute((0, 3, 1, 4, 2))?.reshape((
+        height * factor,
+        width * factor,
+        (),
+    ))
 }
 
 /// The reverse, after mirroring the picture at its right and bottom up to a multiple of `multiple`.
@@ -58,7 +62,8 @@ pub fn unshuffle(x: &Tensor, factor: usize, multiple: usize) -> Result<Tensor> {
     let mirrored = |x: Tensor, axis: usize| {
         let side = x.dim(axis)?;
         let source = |at: usize| (if at < side { at } else { (2 * side - 2).saturating_sub(at) }) as u32;
-        x.contiguous()?.index_select(&Tensor::from_iter((0..side.next_multiple_of(multiple)).map(source), x.device())?, axis)
+        x.contiguous()?
+            .index_select(&Tensor::from_iter((0..side.next_multiple_of(multiple)).map(source), x.device())?, axis)
     };
     let x = mirrored(mirrored(x.clone(), 0)?, 1)?;
     let (height, width) = (x.dim(0)? / factor, x.dim(1)? / factor);

@@ -31,7 +31,10 @@ impl Rcan {
         for name in (0..group_count).map(|group| format!("body.{group}.body")) {
             let count = builder.tensors.count(&name).saturating_sub(1);
             let blocks = (0..count).map(|block| Block::new(builder, &format!("{name}.{block}.body"), width));
-            groups.push((blocks.collect::<anyhow::Result<_>>()?, builder.conv(&format!("{name}.{count}"), width, width)?));
+            groups.push((
+                blocks.collect::<anyhow::Result<_>>()?,
+                builder.conv(&format!("{name}.{count}"), width, width)?,
+            ));
         }
         let (mut enlarging, mut grown) = (Vec::new(), 1_usize);
         for name in (0..builder.tensors.count("tail.0")).map(|index| format!("tail.0.{}", 2 * index)) {
@@ -40,7 +43,10 @@ impl Rcan {
             grown = grown.saturating_mul(factor);
         }
         let means = match builder.tensors.has("sub_mean.weight") {
-            true => Some((Pointwise::new(builder, "sub_mean", COLOURS, COLOURS)?, Pointwise::new(builder, "add_mean", COLOURS, COLOURS)?)),
+            true => Some((
+                Pointwise::new(builder, "sub_mean", COLOURS, COLOURS)?,
+                Pointwise::new(builder, "add_mean", COLOURS, COLOURS)?,
+            )),
             false => None,
         };
         Ok(Self {

@@ -24,7 +24,9 @@ pub enum Style {
 
 impl Style {
     pub fn of(tensors: &Unclaimed) -> Option<Self> {
-        [Self::Old, Self::RealEsrgan, Self::Bsrgan].into_iter().find(|style| tensors.has(&format!("{}.weight", style.dense(0, 1, 1))))
+        [Self::Old, Self::RealEsrgan, Self::Bsrgan]
+            .into_iter()
+            .find(|style| tensors.has(&format!("{}.weight", style.dense(0, 1, 1))))
     }
 
     fn pick(self, old: String, real_esrgan: &str, bsrgan: &str) -> String {
@@ -37,7 +39,11 @@ impl Style {
 
     fn dense(self, block: usize, unit: usize, conv: usize) -> String {
         let old = format!("model.1.sub.{block}.RDB{unit}.conv{conv}.0");
-        self.pick(old, &format!("body.{block}.rdb{unit}.conv{conv}"), &format!("RRDB_trunk.{block}.RDB{unit}.conv{conv}"))
+        self.pick(
+            old,
+            &format!("body.{block}.rdb{unit}.conv{conv}"),
+            &format!("RRDB_trunk.{block}.RDB{unit}.conv{conv}"),
+        )
     }
 
     fn doubling(self, number: usize) -> String {
@@ -78,7 +84,11 @@ impl Rrdb {
             unshuffled,
             scale: net_scale(1 << doublings, unshuffled)?,
             first: builder.conv(&first, COLOURS * unshuffled * unshuffled, width)?,
-            trunk: builder.conv(&style.pick(format!("model.1.sub.{blocks}"), "conv_body", "trunk_conv"), width, width)?,
+            trunk: builder.conv(
+                &style.pick(format!("model.1.sub.{blocks}"), "conv_body", "trunk_conv"),
+                width,
+                width,
+            )?,
             tail,
         })
     }
@@ -100,7 +110,11 @@ impl Network for Rrdb {
         let strip = |first: usize| {
             let (top, end) = (first.saturating_sub(REACH), rows.min(first + STRIP_ROWS));
             let wider = y.narrow(0, top, rows.min(end + REACH) - top)?;
-            self.tail.iter().try_fold(wider, |y, conv| conv.forward(&y, None))?.narrow(0, (first - top) * grown, (end - first) * grown)
+            self.tail.iter().try_fold(wider, |y, conv| conv.forward(&y, None))?.narrow(
+                0,
+                (first - top) * grown,
+                (end - first) * grown,
+            )
         };
         Tensor::cat(&(0..rows).step_by(STRIP_ROWS).map(strip).collect::<Result<Vec<_>>>()?, 0)
     }
@@ -116,7 +130,8 @@ struct Unit {
 impl Unit {
     fn new(builder: &mut Builder, width: usize, name: impl Fn(usize) -> String) -> anyhow::Result<Self> {
         let growth = builder.tensors.side(&name(1), 0)?;
-        let growing = (0..4).map(|before| leaky(builder, &name(before + 1), [width + before * growth, growth], Resample::Same));
+        let growing =
+            (0..4).map(|before| leaky(builder, &name(before + 1), [width + before * growth, growth], Resample::Same));
         let growing = growing.collect::<anyhow::Result<_>>()?;
         let last = builder.tensors.layer(&name(5), &[width, width + 4 * growth, 3, 3])?.times(RESIDUAL)?;
         Ok(Self { growing, last: builder.conv_from(&last, Resample::Same)? })

@@ -23,7 +23,10 @@ fn spans(side: usize, tile: usize, scale: usize) -> Vec<Span> {
     let span = |start: usize| {
         let (pixels, ramp) = (start..side.min(start + tile), |steps: usize| (steps as f32 / fade as f32).min(1.0));
         let count = pixels.len() * scale;
-        Span { pixels, shares: (0..count).map(|at| if count > fade { ramp(at + 1) * ramp(count - at) } else { 1.0 }).collect() }
+        Span {
+            pixels,
+            shares: (0..count).map(|at| if count > fade { ramp(at + 1) * ramp(count - at) } else { 1.0 }).collect(),
+        }
     };
     let mut spans: Vec<Span> = starts.map(span).collect();
     for span in &spans {
@@ -70,7 +73,11 @@ impl Upscaler {
     }
 
     fn tile(&self, picture: &Tensor, rows: &Span, columns: &Span) -> Result<Vec<f32>> {
-        let x = picture.narrow(0, rows.pixels.start, rows.pixels.len())?.narrow(1, columns.pixels.start, columns.pixels.len())?;
+        let x = picture.narrow(0, rows.pixels.start, rows.pixels.len())?.narrow(
+            1,
+            columns.pixels.start,
+            columns.pixels.len(),
+        )?;
         let x = x.force_contiguous()?.to_device(self.backend.device())?.to_dtype(self.backend.activations())?;
         let y = self.network.forward(&x)?.narrow(0, 0, rows.shares.len())?.narrow(1, 0, columns.shares.len())?;
         let values = y.to_dtype(DType::F32)?.flatten_all()?.to_device(&Device::Cpu)?.to_vec1::<f32>()?;

@@ -166,3 +166,26 @@ fn a_file_cut_short_says_so() {
         }
     }
 }
+
+#[test]
+fn a_stored_noise_table_is_passed_over() -> Result<()> {
+    let file = Draft::of("dit.safetensors").with("model_sampling.sigmas", Entry::zeros(Dtype::F32, &[1000]));
+    Model::with_dit(&file.source())?.assert_gives("plain");
+    Ok(())
+}
+
+#[test]
+fn the_vae_may_be_stored_as_a_2d_network() -> Result<()> {
+    let mut flat = Draft::of(VAE);
+    for Entry { shape, bytes, .. } in flat.tensors.values_mut() {
+        match shape[..] {
+            [outputs, inputs, frames, height, width] => {
+                *bytes = bytes.chunks(2 * height * width).skip(frames - 1).step_by(frames).flatten().copied().collect();
+                *shape = vec![outputs, inputs, height, width];
+            }
+            [channels, 1, 1, 1] => *shape = vec![channels, 1, 1],
+            _ => {}
+        }
+    }
+    assert_is_the_vae(&flat.source())
+}

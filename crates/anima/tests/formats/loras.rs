@@ -172,3 +172,41 @@ fn a_lora_that_does_not_fit_is_refused_with_the_tensor_at_fault() {
         assert_refused(Model::plain().apply(&file, 1.0), &file, &[words]);
     }
 }
+
+#[test]
+fn comfyuis_other_spellings_are_the_same_lora() -> Result<()> {
+    for (up, down) in [(".lora_B", ".lora_A"), ("_lora.up.weight", "_lora.down.weight")] {
+        let respell = |name: &str| {
+            name.replace(".lora_up.weight", up)
+                .replace(".lora_down.weight", down)
+                .replace("lora_te_layers_0_", "text_encoders.transformer.model.layers.0.")
+        };
+        let (mut model, draft) = (Model::plain(), Draft::of("loras/kohya.safetensors").renamed(respell));
+        assert!(draft.tensors.keys().any(|name| name.starts_with("text_encoders.transformer.")));
+        model.apply(&draft.source(), STRENGTH)?;
+        model.assert_gives("kohya");
+    }
+    Ok(())
+}
+
+/// Under `rs_lora` LyCORIS trains whole factors at √rank, and stores an alpha of rank · √rank.
+#[test]
+fn a_lokr_with_rs_lora_has_the_scale_that_it_was_trained_at() -> Result<()> {
+    let whole = Draft::of("loras/lokr_whole.safetensors");
+    let mut draft = whole.tensors.keys().filter(|name| name.ends_with(".alpha")).fold(whole.clone(), |draft, name| {
+        draft.with(name, Entry { dtype: Dtype::F32, shape: vec![], bytes: 64_f32.to_le_bytes().into() })
+    });
+    draft.notes.insert("ss_network_dim".into(), "16".into());
+    assert!(Model::plain().apply(&draft.source(), 1.0)?.to_string().contains("its alpha is ignored"));
+    draft.notes.insert("ss_network_args".into(), r#"{"algo": "lokr", "rs_lora": "True"}"#.into());
+    let mut model = Model::plain();
+    model.apply(&draft.source(), STRENGTH / 4.0)?;
+    model.assert_gives("lokr_whole");
+    Ok(())
+}
+
+#[test]
+fn an_lllite_file_is_told_what_it_is() {
+    let file = Draft::default().with("lllite_conditioning1.conv1.weight", Entry::zeros(Dtype::F32, &[1])).source();
+    assert_refused(Model::plain().apply(&file, 1.0), &file, &["ControlNet-LLLite", "--control"]);
+}

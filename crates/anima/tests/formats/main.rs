@@ -4,7 +4,9 @@
 mod checkpoints;
 mod files;
 mod fuzz;
+mod int8;
 mod loras;
+mod upscalers;
 
 use std::collections::HashMap;
 use std::sync::LazyLock;

@@ -31,7 +31,10 @@ pub struct PreviewFlags {
 
 enum Message {
     Estimate(Estimate),
-    Sampling { done: usize, total: usize },
+    Sampling {
+        done: usize,
+        total: usize,
+    },
     Stage(String),
     /// It is dropped once all before it has been dealt with.
     Barrier(#[allow(dead_code)] Sender<()>),
@@ -91,7 +94,9 @@ fn draw(estimate: &Estimate, screen: Option<Screen>, file: Option<&PathBuf>, pro
     if let Some((frame, eraser)) = screen.map(|screen| screen.frame(&pixels)).transpose()? {
         progress.paint(&frame, eraser);
     }
-    file.map_or(Ok(()), |file| files::replace(file, &codec::encode(&pixels.into(), Encoding::default(), Extras::default())?))
+    file.map_or(Ok(()), |file| {
+        files::replace(file, &codec::encode(&pixels.into(), Encoding::default(), Extras::default())?)
+    })
 }
 
 impl Observer for Watcher {

@@ -28,9 +28,12 @@ impl Screen {
     /// What draws the picture and leaves the cursor below it, and what erases it from there.
     pub fn frame(self, pixels: &RgbImage) -> Result<(Vec<u8>, String)> {
         let window = Wininfo::new(None, None, None, None, &environment())?;
-        let [columns, lines, wide, high] = [window.sc_width, window.sc_height, window.spx_width, window.spx_height].map(u32::from);
-        let cell = if self.0 == RasterEncoder::Ascii { (1, 2) } else { ((wide / columns).max(1), (high / lines).max(1)) };
-        let room = (columns.saturating_sub(1).max(1) * cell.0, lines.saturating_sub(SPARE_ROWS).clamp(1, MOST_ROWS) * cell.1);
+        let [columns, lines, wide, high] =
+            [window.sc_width, window.sc_height, window.spx_width, window.spx_height].map(u32::from);
+        let cell =
+            if self.0 == RasterEncoder::Ascii { (1, 2) } else { ((wide / columns).max(1), (high / lines).max(1)) };
+        let room =
+            (columns.saturating_sub(1).max(1) * cell.0, lines.saturating_sub(SPARE_ROWS).clamp(1, MOST_ROWS) * cell.1);
         let mut picture = DynamicImage::from(pixels.clone()).resize(room.0, room.1, FilterType::Triangle).into_rgb8();
         let (rows, mut frame) = (picture.height().div_ceil(cell.1), Vec::new());
         let mut eraser = format!("\r\x1b[{rows}A\x1b[J");

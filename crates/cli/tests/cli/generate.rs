@@ -129,7 +129,7 @@ fn an_interrupt_leaves_only_whole_pictures() {
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     let mut paths = BufReader::new(child.stdout.take().unwrap()).lines();
     paths.next().unwrap().unwrap();
-    Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap();
+    Command::new("sh").args(["-c", &format!("kill -TERM {}", child.id())]).status().unwrap();
     assert_eq!(child.wait().unwrap().code(), Some(130));
     for name in sandbox.list(".") {
         assert_eq!(sandbox.pixels(&name).dimensions(), (32, 32));

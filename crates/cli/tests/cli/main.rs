@@ -1,9 +1,14 @@
 //! The real binary, on the built-in demo model.
 
 mod batch;
+mod finishing;
 mod generate;
+mod grids;
+mod interactive;
+mod manual;
 mod metadata;
 mod output;
+mod settings;
 mod stored;
 mod support;
 mod sweep;

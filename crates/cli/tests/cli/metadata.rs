@@ -67,7 +67,8 @@ fn info_shows_every_file_that_it_can_read() {
 
     let output = sandbox.command(&["info", "a.png", "gone.png", "b.webp", "--json"]).output().unwrap();
     let [lines, errors] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    let paths: Vec<_> = lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["path"].clone()).collect();
+    let paths: Vec<_> =
+        lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["path"].clone()).collect();
     assert_eq!((output.status.code(), paths), (Some(2), vec!["a.png".into(), "b.webp".into()]));
     assert!(errors.contains("gone.png: cannot read") && errors.contains("1 of 3"), "{errors}");
 }

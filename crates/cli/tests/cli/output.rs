@@ -46,9 +46,7 @@ fn standard_output_gets_the_file_and_nothing_else() {
 fn flags_that_contradict_each_other_are_refused_before_anything_is_made() {
     let sandbox = Sandbox::new();
     let long = "x ".repeat(9000);
-    let cases: [(&[&str], _); 6] = [
-        (&["-o", "a.png", "--format", "jpg"], "end it in .jpg"),
-        (&["--quality", "80"], "a PNG has no quality"),
+    let cases: [(&[&str], _); 4] = [
         (&["-o", "-", "--count", "2"], "leave --count out"),
         (&["-o", "-", "--json"], "leave --json out"),
         (&["-o", "-", "--save-latent"], "leave --save-latent out"),
@@ -58,4 +56,6 @@ fn flags_that_contradict_each_other_are_refused_before_anything_is_made() {
         let line = sandbox.refuse(&command(flags), 2);
         assert!(line.contains(cause) && sandbox.list("").is_empty(), "{line}");
     }
+    assert!(sandbox.run(&command(&["-o", "a.png", "--format", "jpg"])).1.contains("overrules --format jpg"));
+    assert!(sandbox.run(&command(&["--quality", "80"])).1.contains("--quality has no effect"));
 }

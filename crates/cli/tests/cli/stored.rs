@@ -25,7 +25,11 @@ fn a_batch_of_format_1_has_nothing_left_to_make() {
     let (stdout, _) = sandbox.run(&["batch", "batch.toml", "-o", "batch", "--json"]);
     let skipped = |line| serde_json::from_str::<Value>(line).unwrap()["skipped"] == true;
     assert_eq!(stdout.lines().map(skipped).collect::<Vec<_>>(), [true; 3]);
-    assert_eq!(sandbox.list("batch"), before);
+    let new: Vec<_> = sandbox.list("batch").into_iter().filter(|name| !before.contains(name)).collect();
+    assert_eq!(
+        (new, sandbox.table("batch/index.csv").len()),
+        (vec!["gallery.html".to_owned(), "index.csv".to_owned()], 3)
+    );
 }
 
 #[test]

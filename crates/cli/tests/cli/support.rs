@@ -1,11 +1,25 @@
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::process::{Command, Output};
 
+use candle_core::{Device, Tensor, safetensors};
 use image::RgbImage;
+use serde_json::Value;
 use tempfile::TempDir;
 
 /// Flags that make a picture cost almost nothing.
 pub const TINY: [&str; 6] = ["--model", "demo", "--size", "32x32", "--steps", "2"];
+
+const DEMO_WIDTH: usize = 128;
+
+/// A command line, split as a shell would.
+pub fn words(line: &str) -> Vec<&'static str> {
+    shlex::split(line).unwrap().into_iter().map(|word| &*word.leak()).collect()
+}
+
+pub fn objects(stdout: &str) -> Vec<Value> {
+    stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
 
 /// An empty working folder, with caches of its own and no network.
 pub struct Sandbox {
@@ -72,6 +86,70 @@ impl Sandbox {
 
     pub fn pixels(&self, name: &str) -> RgbImage {
         image::open(self.path(name)).unwrap().to_rgb8()
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    pub fn table(&self, name: &str) -> Vec<HashMap<String, String>> {
+        csv::Reader::from_path(self.path(name)).unwrap().deserialize().map(Result::unwrap).collect()
+    }
+
+    /// Runs a command that must succeed, with this on its standard input.
+    pub fn feed(&self, args: &[&str], input: &str) -> (String, String) {
+        self.write(".input", input);
+        let output = self.command(args).stdin(std::fs::File::open(self.path(".input")).unwrap()).output().unwrap();
+        let (stdout, stderr) = (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap());
+        assert!(output.status.success(), "{args:?}: {stderr}");
+        (stdout, stderr)
+    }
+
+    /// A LoRA for one layer of the demo model.
+    pub fn write_lora(&self, name: &str, value: f32) {
+        let down = Tensor::from_iter((0..DEMO_WIDTH).map(|at| (at as f32).sin()), &Device::Cpu).unwrap().unsqueeze(0);
+        let up = Tensor::full(value, (DEMO_WIDTH, 1), &Device::Cpu);
+        let key = |half| format!("diffusion_model.blocks.0.self_attn.v_proj.lora_{half}.weight");
+        self.write(name, "");
+        safetensors::save(&[(key("A"), down.unwrap()), (key("B"), up.unwrap())].into(), self.path(name)).unwrap();
+    }
+
+    /// An LLLite file for the demo model, with a module at its first MLP.
+    pub fn write_control(&self, name: &str, channels: usize) {
+        let (stem, module) = ("lllite_conditioning1", "lllite_dit_blocks_0_mlp_layer1");
+        let mut layers = vec![
+            ("conv1", vec![8, channels, 4, 4]),
+            ("conv2", vec![8, 8, 3, 3]),
+            ("conv3", vec![8, 8, 4, 4]),
+            ("proj", vec![4, 8, 1, 1]),
+        ];
+        layers.extend([("norm1", vec![8]), ("norm2", vec![8]), ("norm3", vec![8]), ("out_norm", vec![4])]);
+        let own = [
+            ("down", vec![2, DEMO_WIDTH]),
+            ("mid", vec![2, 6]),
+            ("up", vec![DEMO_WIDTH, 2]),
+            ("cond_to_film", vec![4, 4]),
+        ];
+        let values = |shape: &[usize]| {
+            let wave = (0..shape.iter().product()).map(|at: usize| ((at * at + shape.len()) as f32).sin());
+            Tensor::from_iter(wave, &Device::Cpu).unwrap().reshape(shape).unwrap()
+        };
+        let mut tensors = HashMap::from([(format!("{module}.depth_embed"), values(&[4]))]);
+        for (prefix, (layer, shape)) in
+            layers.into_iter().map(|layer| (stem, layer)).chain(own.map(|layer| (module, layer)))
+        {
+            tensors.extend([
+                (format!("{prefix}.{layer}.weight"), values(&shape)),
+                (format!("{prefix}.{layer}.bias"), values(&shape[..1])),
+            ]);
+        }
+        self.write(name, "");
+        safetensors::save(&tensors, self.path(name)).unwrap();
+    }
+
+    /// A network of random weights that enlarges 3 times.
+    pub fn write_upscaler(&self, name: &str) {
+        self.write(name, include_bytes!("../../../anima/tests/data/upscalers/compact.zip.pth"));
     }
 
     /// The names in a folder, sorted.

@@ -86,7 +86,9 @@ impl Layer {
             || Block::new(self.kernel, height),
             |block, Task { first_row, columns, mut out }| {
                 if let Some(skip) = &skip {
-                    out.iter_mut().zip(first_row..).for_each(|(out, row)| out.copy_from_slice(&skip.row(row)[columns.clone()]));
+                    out.iter_mut()
+                        .zip(first_row..)
+                        .for_each(|(out, row)| out.copy_from_slice(&skip.row(row)[columns.clone()]));
                 }
                 if let Some(bias) = &self.bias {
                     out.iter_mut().for_each(|out| super::math::add(out, &bias[columns.clone()]));

@@ -44,11 +44,14 @@ impl OwnKeys {
         let (dtype, keys, (queries, heads, _)) = (k.dtype(), k.dim(0)?, q.dims3()?);
         let (q, result) = (packed_tokens(q, dtype)?, gpu.unwritten((queries, heads * HEAD), dtype)?);
         let counts = [queries, keys, *padding, heads, q.stride()[0], k.stride()[0], v.stride()[0]].map(Count);
-        let arguments: Vec<_> = [&result, &q, k, v].map(Memory).into_iter().chain(counts).chain([Real(scale())]).collect();
+        let arguments: Vec<_> =
+            [&result, &q, k, v].map(Memory).into_iter().chain(counts).chain([Real(scale())]).collect();
         let (kernel, shape) = (&format!("attention_{}", dtype.as_str()), &[queries, keys, heads]);
         let (blocks, shared_bytes) = (heads * queries.div_ceil(QUERIES), (QUERIES + 2 * FLOAT_KEYS) * 2 * HEAD);
         // SAFETY: each token's heads are packed and aligned, and the result has a row for each query.
-        unsafe { gpu.launch(Launch { module: FLOAT, kernel, blocks, threads: THREADS, shared_bytes, shape }, &arguments) }?;
+        unsafe {
+            gpu.launch(Launch { module: FLOAT, kernel, blocks, threads: THREADS, shared_bytes, shape }, &arguments)
+        }?;
         let problem = format_args!("our attention of {queries} to {keys} tokens");
         Ok(gpu.vouch(problem, || first_use::of_attention(&result, [&q, k, v], *padding, false))?.then_some(result))
     }
@@ -63,7 +66,8 @@ impl Gpu {
         }
         let (q, k, v) = (packed_tokens(q, dtype)?, packed_tokens(k, dtype)?, packed_tokens(v, dtype)?);
         let rows = heads * tokens.next_multiple_of(INT8_KEYS);
-        let (codes, floats) = (|| self.unwritten((rows, HEAD), DType::U8), |count: usize| self.unwritten(count, DType::F32));
+        let (codes, floats) =
+            (|| self.unwritten((rows, HEAD), DType::U8), |count: usize| self.unwritten(count, DType::F32));
         let (key_sums, value_peaks) = (floats(heads * PARTS * HEAD)?, floats(heads * PARTS * HEAD)?);
         let quantised = [codes()?, floats(rows)?, codes()?, floats(rows)?, codes()?, floats(heads * HEAD)?];
         let result = self.unwritten((tokens, heads * HEAD), dtype)?;
@@ -77,9 +81,24 @@ impl Gpu {
         let counts = [tokens, k_stride, v_stride].map(Count).into();
         run("summarise_heads", heads * PARTS, PREPARING_THREADS, 0, vec![&key_sums, &value_peaks, &k, &v], counts)?;
         let memory = quantised.iter().chain([&q, &k, &v, &key_sums, &value_peaks]).collect();
-        run("quantise_heads", rows / INT8_KEYS, PREPARING_THREADS, 0, memory, [tokens, q_stride, k_stride, v_stride].map(Count).into())?;
-        let (memory, shared_bytes) = ([&result].into_iter().chain(&quantised).collect(), (QUERIES + 2 * INT8_KEYS) * HEAD + 4 * INT8_KEYS);
-        run("int8_attention", heads * tokens.div_ceil(QUERIES), THREADS, shared_bytes, memory, vec![Count(tokens), Count(heads), Real(scale())])?;
+        run(
+            "quantise_heads",
+            rows / INT8_KEYS,
+            PREPARING_THREADS,
+            0,
+            memory,
+            [tokens, q_stride, k_stride, v_stride].map(Count).into(),
+        )?;
+        let (memory, shared_bytes) =
+            ([&result].into_iter().chain(&quantised).collect(), (QUERIES + 2 * INT8_KEYS) * HEAD + 4 * INT8_KEYS);
+        run(
+            "int8_attention",
+            heads * tokens.div_ceil(QUERIES),
+            THREADS,
+            shared_bytes,
+            memory,
+            vec![Count(tokens), Count(heads), Real(scale())],
+        )?;
         let problem = format_args!("our 8-bit attention of {tokens} tokens");
         Ok(self.vouch(problem, || first_use::of_attention(&result, [&q, &k, &v], 0, true))?.then_some(result))
     }

@@ -15,10 +15,17 @@ const RUN: usize = 2;
 
 impl Gpu {
     /// Whether the result for this problem can be used. `compare` gives a part of it, and what that should be.
-    pub(super) fn vouch(&self, problem: impl Display, compare: impl FnOnce() -> Result<(Tensor, Tensor)>) -> Result<bool> {
+    pub(super) fn vouch(
+        &self,
+        problem: impl Display,
+        compare: impl FnOnce() -> Result<(Tensor, Tensor)>,
+    ) -> Result<bool> {
         let problem = problem.to_string();
         if let Some(&verdict) = lock(&self.verdicts).get(&problem) {
             return Ok(verdict);
+        }
+        if self.is_capturing() {
+            return Ok(true);
         }
         let (got, want) = compare()?;
         // An input of zeros, or one that holds NaN, says nothing about the kernel.
@@ -51,9 +58,11 @@ pub fn of_product(result: &Tensor, x: &Tensor, weight: &Tensor) -> Result<(Tenso
 
 /// Some of `result`, and the same of the last head's attention.
 pub fn of_attention(result: &Tensor, [q, k, v]: [&Tensor; 3], padding: usize, int8: bool) -> Result<(Tensor, Tensor)> {
-    let last_head = |x: &Tensor| x.narrow(1, x.dim(1)? - 1, 1)?.force_contiguous()?.to_device(&Device::Cpu)?.to_dtype(DType::F32);
+    let last_head =
+        |x: &Tensor| x.narrow(1, x.dim(1)? - 1, 1)?.force_contiguous()?.to_device(&Device::Cpu)?.to_dtype(DType::F32);
     let (got, twin) = (last_head(&few(&result.reshape(q.shape())?, 0)?)?, Backend::plain(&Device::Cpu, Precision::F32));
     let (q, k, v) = (last_head(&few(q, 0)?)?, last_head(k)?, last_head(v)?);
-    let want = if int8 { twin.int8_attention(&q, &k, &v) } else { twin.cross_attention(&q, &twin.keys(&k, &v, padding)?) };
+    let want =
+        if int8 { twin.int8_attention(&q, &k, &v) } else { twin.cross_attention(&q, &twin.keys(&k, &v, padding)?) };
     Ok((got.squeeze(1)?, want?))
 }

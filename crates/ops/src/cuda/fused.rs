@@ -33,10 +33,22 @@ impl Gpu {
     ///
     /// # Safety
     /// As for [`launch`](Self::launch).
-    unsafe fn launch_fused(&self, kernel: &str, result: &Tensor, threads: usize, block: usize, arguments: &[Argument]) -> Result<()> {
+    unsafe fn launch_fused(
+        &self,
+        kernel: &str,
+        result: &Tensor,
+        threads: usize,
+        block: usize,
+        arguments: &[Argument],
+    ) -> Result<()> {
         let (kernel, blocks) = (&format!("{kernel}_{}", result.dtype().as_str()), threads.div_ceil(block));
         // SAFETY: the caller's promise.
-        unsafe { self.launch(Launch { module: FUSED, kernel, blocks, threads: block, shared_bytes: 0, shape: result.dims() }, arguments) }
+        unsafe {
+            self.launch(
+                Launch { module: FUSED, kernel, blocks, threads: block, shared_bytes: 0, shape: result.dims() },
+                arguments,
+            )
+        }
     }
 
     pub fn can_modulate(width: usize) -> bool {
@@ -169,7 +181,9 @@ impl Gpu {
             [Memory(&result), Memory(&picture)].into_iter().chain(counts.map(Count)).collect();
         let pack = widest_pack(channels);
         // SAFETY: both are packed, and the kernel reads nothing outside the picture's height and width.
-        unsafe { self.launch_fused(&format!("unroll_{pack}"), &result, result.elem_count() / pack, BLOCK, &arguments) }?;
+        unsafe {
+            self.launch_fused(&format!("unroll_{pack}"), &result, result.elem_count() / pack, BLOCK, &arguments)
+        }?;
         Ok(result)
     }
 }

@@ -27,27 +27,50 @@ impl Gpu {
 
     /// A warp rotates a group, and a block holds a row.
     pub fn can_quantise(&self, activations: DType, width: usize, group: usize) -> bool {
-        self.has_int8(activations) && group <= WARP * PACK && width.is_multiple_of(PACK) && width <= HELD_PACKS * PACK * LARGEST_BLOCK
+        self.has_int8(activations)
+            && group <= WARP * PACK
+            && width.is_multiple_of(PACK)
+            && width <= HELD_PACKS * PACK * LARGEST_BLOCK
     }
 
     fn unwritten_rows(&self, (rows, width): (usize, usize), group: usize) -> Result<Quantised> {
-        Ok(Quantised { codes: self.unwritten((rows, width), DType::U8)?, scales: self.unwritten(rows, DType::F32)?, group })
+        Ok(Quantised {
+            codes: self.unwritten((rows, width), DType::U8)?,
+            scales: self.unwritten(rows, DType::F32)?,
+            group,
+        })
     }
 
     pub fn quantise(&self, x: &Tensor, group: usize, gelu: bool) -> Result<Quantised> {
         let ((rows, width), x) = (x.dims2()?, packed(x, DType::BF16)?);
         let result = self.unwritten_rows((rows, width), group)?;
-        let arguments = [Memory(&result.codes), Memory(&result.scales), Memory(&x), Count(width), Count(group), Count(gelu.into())];
+        let arguments =
+            [Memory(&result.codes), Memory(&result.scales), Memory(&x), Count(width), Count(group), Count(gelu.into())];
         let threads = width.div_ceil(HELD_PACKS * PACK).next_multiple_of(WARP);
-        let launch = Launch { module: QUANTISE, kernel: "quantise_bf16", blocks: rows, threads, shared_bytes: 0, shape: x.dims() };
+        let launch = Launch {
+            module: QUANTISE,
+            kernel: "quantise_bf16",
+            blocks: rows,
+            threads,
+            shared_bytes: 0,
+            shape: x.dims(),
+        };
         // SAFETY: all are packed, and have these rows.
         unsafe { self.launch(launch, &arguments) }?;
         Ok(result)
     }
 
-    pub fn modulate_quantised(&self, stream: &Tensor, update: Option<&Gated>, shift: &Tensor, scale: &Tensor, group: usize) -> Result<(Tensor, Quantised)> {
+    pub fn modulate_quantised(
+        &self,
+        stream: &Tensor,
+        update: Option<&Gated>,
+        shift: &Tensor,
+        scale: &Tensor,
+        group: usize,
+    ) -> Result<(Tensor, Quantised)> {
         let (rows, width) = stream.dims2()?;
-        let (stream, shift, scale) = (packed(stream, DType::F32)?, packed(shift, DType::F32)?, packed(scale, DType::F32)?);
+        let (stream, shift, scale) =
+            (packed(stream, DType::F32)?, packed(shift, DType::F32)?, packed(scale, DType::F32)?);
         let value = update.map(|update| packed(&update.value, DType::BF16)).transpose()?;
         let gate = update.map(|update| packed(&update.gate, DType::F32)).transpose()?;
         let updated = update.map(|_| self.unwritten((rows, width), DType::F32)).transpose()?;
@@ -66,14 +89,27 @@ impl Gpu {
             Count(group),
         ];
         let threads = (width / PACK).next_multiple_of(WARP);
-        let launch = Launch { module: QUANTISE, kernel: "modulate_quantised", blocks: rows, threads, shared_bytes: 0, shape: stream.dims() };
+        let launch = Launch {
+            module: QUANTISE,
+            kernel: "modulate_quantised",
+            blocks: rows,
+            threads,
+            shared_bytes: 0,
+            shape: stream.dims(),
+        };
         // SAFETY: all are packed, and as wide as the stream.
         unsafe { self.launch(launch, &arguments) }?;
         Ok((updated.unwrap_or(stream), result))
     }
 
     /// `None` if the kernel does not take this shape, or has been found wrong at it.
-    pub fn int8_product(&self, x: &Quantised, weight: &Product, gelu: bool, activations: DType) -> Result<Option<Tensor>> {
+    pub fn int8_product(
+        &self,
+        x: &Quantised,
+        weight: &Product,
+        gelu: bool,
+        activations: DType,
+    ) -> Result<Option<Tensor>> {
         let ((rows, inputs), outputs) = (x.codes.dims2()?, weight.codes.dim(0)?);
         if !self.has_int8(activations) || !inputs.is_multiple_of(DEPTH) || !outputs.is_multiple_of(PACK) {
             return Ok(None);
@@ -83,9 +119,20 @@ impl Gpu {
         let width = if tiles(256) >= self.multiprocessors { 256 } else { 128 };
         let result = self.unwritten((rows, outputs), DType::BF16)?;
         let memory = [&result, &x.codes, &x.scales, &weight.codes, &weight.scales].map(Memory);
-        let arguments: Vec<_> = memory.into_iter().chain([Optional(weight.bias.as_ref())]).chain([rows, inputs, outputs].map(Count)).collect();
+        let arguments: Vec<_> = memory
+            .into_iter()
+            .chain([Optional(weight.bias.as_ref())])
+            .chain([rows, inputs, outputs].map(Count))
+            .collect();
         let (kernel, shared_bytes) = (&format!("int8_product_{width}"), STAGES * (PRODUCT_ROWS + width) * DEPTH);
-        let launch = Launch { module: PRODUCT, kernel, blocks: tiles(width), threads: width, shared_bytes, shape: &[rows, inputs, outputs] };
+        let launch = Launch {
+            module: PRODUCT,
+            kernel,
+            blocks: tiles(width),
+            threads: width,
+            shared_bytes,
+            shape: &[rows, inputs, outputs],
+        };
         // SAFETY: codes and scales are always whole tensors, and the layer has checked their sizes.
         unsafe { self.launch(launch, &arguments) }?;
         let compare = || {
@@ -94,7 +141,8 @@ impl Gpu {
             let weight = Product { codes: few(&weight.codes, 0)?, scales: few(&weight.scales, 0)?, bias };
             Ok((few(&few(&result, 0)?, 1)?, weight.forward(&x, false)?))
         };
-        let is_right = self.vouch(format_args!("our 8-bit product of {rows} rows from {inputs} to {outputs}"), compare)?;
+        let is_right =
+            self.vouch(format_args!("our 8-bit product of {rows} rows from {inputs} to {outputs}"), compare)?;
         is_right.then(|| self.finish(result, None, None, gelu, None)).transpose()
     }
 }

@@ -7,7 +7,7 @@ use cudarc::driver::{LaunchConfig, PushKernelArg};
 
 use super::Gpu;
 
-/// A kernel has to ask for more shared memory than this.
+/// From this much shared memory on, a kernel has to ask for it.
 const USUAL_SHARED_BYTES: usize = 48 << 10;
 
 /// A file in kernels/, and its PTX.
@@ -53,8 +53,13 @@ impl Gpu {
         let (grid_dim, block_dim) = ((u32::try_from(blocks)?, 1, 1), (threads as u32, 1, 1));
         let function = self.cuda.get_or_load_custom_func(kernel, module, ptx)?;
         self.queue(format_args!("{kernel} {shape:?}"), || {
-            if shared_bytes > USUAL_SHARED_BYTES {
-                function.set_attribute(CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes as i32).w()?;
+            if shared_bytes >= USUAL_SHARED_BYTES {
+                function
+                    .set_attribute(
+                        CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                        shared_bytes as i32,
+                    )
+                    .w()?;
             }
             let mut call = function.builder();
             for value in &values {

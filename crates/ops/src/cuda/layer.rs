@@ -55,7 +55,13 @@ impl Layer {
         if !self.by_cudnn(&picture, &weight, window, &product)? {
             self.in_strips(&picture, &weight, window, &product)?;
         }
-        self.gpu.finish(packed(&product.narrow(1, 0, outputs)?, self.dtype)?, self.bias.as_ref(), skip, false, self.slopes.as_ref())
+        self.gpu.finish(
+            packed(&product.narrow(1, 0, outputs)?, self.dtype)?,
+            self.bias.as_ref(),
+            skip,
+            false,
+            self.slopes.as_ref(),
+        )
     }
 
     /// cuDNN would take f32 products in TF32. The encoder's three halvings are not worth plans of their own.

@@ -31,7 +31,7 @@ use std::{env, fmt, mem};
 use candle_core::cuda::WrapErr;
 use candle_core::{CudaDevice, Device, Result};
 use cudarc::driver::CudaStream;
-use cudarc::driver::sys::CUevent_flags;
+use cudarc::driver::sys::{CUevent_flags, CUstreamCaptureStatus};
 
 pub use attention::OwnKeys;
 #[cfg(feature = "cudnn")]
@@ -110,6 +110,10 @@ impl Gpu {
         lock(&self.notices).push(gave_way(what, cause));
     }
 
+    fn is_capturing(&self) -> bool {
+        self.stream.capture_status() != Ok(CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
+    }
+
     /// Queues `work`, and times it if a profile was asked for.
     fn queue(&self, what: impl fmt::Display, work: impl FnOnce() -> Result<()>) -> Result<()> {
         self.stream.context().bind_to_thread().w()?;
@@ -141,7 +145,10 @@ impl fmt::Debug for Gpu {
 }
 
 fn gave_way(what: impl fmt::Display, cause: impl ToString) -> String {
-    format!("{what} is unavailable ({}), so a slower form is used", cause.to_string().lines().next().unwrap_or_default())
+    format!(
+        "{what} is unavailable ({}), so a slower form is used",
+        cause.to_string().lines().next().unwrap_or_default()
+    )
 }
 
 /// A panic elsewhere leaves these caches whole, so poisoning means nothing here.

@@ -5,7 +5,6 @@ use std::sync::atomic::Ordering;
 
 use candle_core::Result;
 use candle_core::cuda::WrapErr;
-use cudarc::driver::sys::CUstreamCaptureStatus;
 
 use super::Gpu;
 use crate::is_out_of_memory;
@@ -34,8 +33,7 @@ impl<Problem: Copy + PartialEq + Display, Plan> Plans<Problem, Plan> {
         gpu.stream.context().bind_to_thread().w()?;
         // Neither a full card nor a spoilt capture says anything about the shape.
         let refuse = |error| {
-            let idle = gpu.stream.capture_status() == Ok(CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE);
-            if is_out_of_memory(&error) || !idle {
+            if is_out_of_memory(&error) || gpu.is_capturing() {
                 return Err(error);
             }
             gpu.give_way(problem, &error);

@@ -20,7 +20,8 @@ pub struct Quantised {
 impl Quantised {
     /// The rotated rows that the integers stand for, in f32 and on the CPU.
     pub fn to_f32(&self) -> Result<Tensor> {
-        from_bits(&self.codes.to_device(&Device::Cpu)?)?.broadcast_mul(&self.scales.to_device(&Device::Cpu)?.unsqueeze(1)?)
+        from_bits(&self.codes.to_device(&Device::Cpu)?)?
+            .broadcast_mul(&self.scales.to_device(&Device::Cpu)?.unsqueeze(1)?)
     }
 }
 
@@ -55,7 +56,10 @@ impl Backend {
         match self.form(Op::Quantise) {
             Form::Cpu(_) => cpu::int8::modulate(stream, update, shift, scale, group),
             #[cfg(feature = "cuda")]
-            Form::Cuda(gpu) if gpu.can_quantise(self.activations(), shift.elem_count(), group) && crate::cuda::Gpu::can_modulate(shift.elem_count()) => {
+            Form::Cuda(gpu)
+                if gpu.can_quantise(self.activations(), shift.elem_count(), group)
+                    && crate::cuda::Gpu::can_modulate(shift.elem_count()) =>
+            {
                 gpu.modulate_quantised(stream, update, shift, scale, group)
             }
             _ => {

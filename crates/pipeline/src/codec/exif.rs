@@ -24,7 +24,8 @@ pub fn write(texts: &[(&str, String)]) -> Result<Vec<u8>> {
             _ => note.extend(format!("{keyword}:{text}\0").bytes()),
         }
     }
-    let filled = [(Tag::MakerNote, note), (Tag::UserComment, comment)].into_iter().filter(|(_, bytes)| !bytes.is_empty());
+    let filled =
+        [(Tag::MakerNote, note), (Tag::UserComment, comment)].into_iter().filter(|(_, bytes)| !bytes.is_empty());
     let field = |(tag, bytes)| Field { tag, ifd_num: In::PRIMARY, value: Value::Undefined(bytes, 0) };
     let fields: Vec<_> = filled.map(field).collect();
     let (mut writer, mut bytes) = (Writer::new(), Cursor::new(Vec::new()));

@@ -17,17 +17,8 @@ use crate::{Blame, Settings, bad_input};
 const VERSION: &str = "1";
 const MOST_BYTES: u64 = 1 << 20;
 /// The options outside a job that can have a default.
-const OPTIONS: [&str; 9] = [
-    "device",
-    "output",
-    "format",
-    "quality",
-    "preview",
-    "preview-file",
-    "wildcards",
-    "save-latent",
-    "no-metadata",
-];
+const OPTIONS: [&str; 9] =
+    ["device", "output", "format", "quality", "preview", "preview-file", "wildcards", "save-latent", "no-metadata"];
 
 /// A key with its value, and the tables that it stands in.
 struct Item<'a> {
@@ -189,7 +180,8 @@ fn values(key: &str, value: &DeValue) -> Result<Vec<String>> {
         Some(list) => list.iter().map(|item| scalar(item.get_ref())).collect(),
         None => scalar(value).map(|value| vec![value]),
     };
-    let values: Vec<_> = values.with_context(|| format!("{} needs a number, a text in quotes or a list", quote(key)))?;
+    let values: Vec<_> =
+        values.with_context(|| format!("{} needs a number, a text in quotes or a list", quote(key)))?;
     // As in "C:\new\files", where TOML reads \n and \f as one character each.
     let is_text = Spec::find(key).is_some_and(|spec| spec.kind == Kind::Text);
     ensure!(is_text || !values.concat().contains(char::is_control), "{key}: {BACKSLASHES}");
@@ -224,7 +216,8 @@ fn items(text: &str) -> Result<Vec<Item<'_>>> {
         let table = DeTable::parse(part).map_err(|error| {
             let line = line_at(error.span().unwrap_or_default().start);
             let has_backslash = text.lines().nth(line - 1).is_some_and(|line| line.contains('\\'));
-            let remedy = if has_backslash { BACKSLASHES } else { r#"write each setting once, as in size = "832x1216""# };
+            let remedy =
+                if has_backslash { BACKSLASHES } else { r#"write each setting once, as in size = "832x1216""# };
             anyhow!(", line {line}: this is not TOML: {}; {remedy}", error.message().replace('\n', ", "))
         })?;
         flatten(table.into_inner(), &[], &line_at, &mut items);

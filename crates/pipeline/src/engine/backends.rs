@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
+use animaflow_anima::Weights;
 use animaflow_ops::{
     Backend, DeviceChoice, Precision, best_precision, ensure_precision, has_int8, is_out_of_memory, open_device,
     slow_build_advice, total_memory,
 };
-use animaflow_anima::Weights;
 use anyhow::{Error, Result};
 use candle_core::Device;
 
@@ -42,7 +42,11 @@ impl Backends {
         if !has_int8(&self.device) && (job.dtype == Some(Dtype::Int8) || job.attention == Attention::Int8) {
             bad_input!("int8 needs a GPU and a build of compute capability 80 or later; leave it out");
         }
-        if let Some(Dtype::Float(precision)) = job.dtype { ensure_precision(&self.device, precision).blame_input() } else { Ok(()) }
+        if let Some(Dtype::Float(precision)) = job.dtype {
+            ensure_precision(&self.device, precision).blame_input()
+        } else {
+            Ok(())
+        }
     }
 
     /// Tells of the tuned forms that have given way at a real shape.
@@ -53,7 +57,8 @@ impl Backends {
     /// For the DiT and the VAE, and the type that `auto` comes to.
     pub fn for_pictures(&mut self, asked: Option<Dtype>, dit: &Weights) -> (Backend, Dtype) {
         let usual = best_precision(&self.device);
-        let dtype = asked.unwrap_or(if dit.has_int8() && has_int8(&self.device) { Dtype::Int8 } else { Dtype::Float(usual) });
+        let dtype =
+            asked.unwrap_or(if dit.has_int8() && has_int8(&self.device) { Dtype::Int8 } else { Dtype::Float(usual) });
         (self.get(self.device.clone(), if let Dtype::Float(precision) = dtype { precision } else { usual }), dtype)
     }
 

@@ -40,7 +40,8 @@ impl Engine {
         let prompts = checkpoint.tokenize(job, &Silent)?;
         let start = Instant::now();
         let (backend, dtype, build) = self.load(job, &checkpoint)?;
-        let Loaded { text, dit, decoder } = self.networks.load(&checkpoint, build, &backend, &self.backends.for_text())?;
+        let Loaded { text, dit, decoder } =
+            self.networks.load(&checkpoint, build, &backend, &self.backends.for_text())?;
         let load_s = start.elapsed().as_secs_f64();
         let contexts = prompts.iter().map(|tokens| text.context(tokens)).collect::<Result<Vec<_>>>()?;
         let mut field = GuidedField::new(dit, job, &contexts, self.controls.embed(job, None, &backend)?, &Silent)?;

@@ -30,7 +30,9 @@ impl Controls {
             let is_detail = job.start.as_ref().is_some_and(|start| start.detail.is_some());
             let remark = match (file.takes_a_mask(), &control.mask) {
                 (true, None) if !is_detail => Some("is for inpainting and has no mask, so it keeps the whole picture"),
-                (false, Some(_)) if !has_the_jobs_mask(control, job) => Some("takes no mask, so control-mask has no effect"),
+                (false, Some(_)) if !has_the_jobs_mask(control, job) => {
+                    Some("takes no mask, so control-mask has no effect")
+                }
                 _ => None,
             };
             for remark in remark.into_iter().chain(file.spread.then_some("is mapped from 28 blocks onto 40")) {
@@ -64,11 +66,17 @@ impl Controls {
                 (_, Some(mask)) => Some(cut(Mask::read(mask, mask.size)?.into()).into_luma8()),
                 (_, None) => None,
             };
-            let levels = |(width, height): (u32, u32), values| Levels { width: width as usize, height: height as usize, values };
+            let levels =
+                |(width, height): (u32, u32), values| Levels { width: width as usize, height: height as usize, values };
             let mask = mask.as_ref().map(|mask| levels(mask.dimensions(), mask.as_raw()));
             let input = file.input(&levels(image.dimensions(), image.as_raw()), mask.as_ref(), job.latent_size())?;
             let sigma = |share: f64| job.shift * (1.0 - share) / (job.shift * (1.0 - share) + share);
-            file.control(&file.embed(&input)?, control.strength, sigma(*control.range.end())..=sigma(*control.range.start()), backend)
+            file.control(
+                &file.embed(&input)?,
+                control.strength,
+                sigma(*control.range.end())..=sigma(*control.range.start()),
+                backend,
+            )
         };
         // At strength 0 the picture is the one without the control, to the bit.
         job.controls.iter().zip(&self.0).filter(|(control, _)| control.strength != 0.0).map(embed).collect()
@@ -84,7 +92,13 @@ fn has_the_jobs_mask(control: &ControlChoice, job: &Job) -> bool {
 fn part_of(picture: &DynamicImage, window: Rectangle, size: (u32, u32)) -> DynamicImage {
     let (width, height) = picture.dimensions();
     let scale = (f64::from(width) / f64::from(size.0)).min(f64::from(height) / f64::from(size.1));
-    let start = |at: u32, side: u32, own: u32| ((f64::from(at) - f64::from(side) / 2.0) * scale + f64::from(own) / 2.0) as u32;
+    let start =
+        |at: u32, side: u32, own: u32| ((f64::from(at) - f64::from(side) / 2.0) * scale + f64::from(own) / 2.0) as u32;
     let length = |length: u32| (f64::from(length) * scale).ceil() as u32;
-    picture.crop_imm(start(window.x, size.0, width), start(window.y, size.1, height), length(window.width), length(window.height))
+    picture.crop_imm(
+        start(window.x, size.0, width),
+        start(window.y, size.1, height),
+        length(window.width),
+        length(window.height),
+    )
 }

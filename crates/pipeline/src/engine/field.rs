@@ -16,8 +16,18 @@ pub struct GuidedField<'a> {
 }
 
 impl<'a> GuidedField<'a> {
-    pub fn new(dit: &'a Dit, job: &'a Job, contexts: &[Tensor], controls: Vec<Control>, observer: &'a dyn Observer) -> anyhow::Result<Self> {
-        let scene = Scene { controls, int8_attention: job.attention == Attention::Int8, ..dit.scene(job.latent_size(), contexts)? };
+    pub fn new(
+        dit: &'a Dit,
+        job: &'a Job,
+        contexts: &[Tensor],
+        controls: Vec<Control>,
+        observer: &'a dyn Observer,
+    ) -> anyhow::Result<Self> {
+        let scene = Scene {
+            controls,
+            int8_attention: job.attention == Attention::Int8,
+            ..dit.scene(job.latent_size(), contexts)?
+        };
         let total = job.evaluations()?;
         observer.event(Event::Sampling { done: 0, total });
         Ok(Self { stepper: Stepper::new(dit, scene), job, observer, done: 0, total })
@@ -38,7 +48,8 @@ impl Field for GuidedField<'_> {
         self.observer.ensure_not_cancelled().map_err(candle_core::Error::wrap)?;
         let velocities = self.stepper.velocities(x, sigma)?;
         let conditional = velocities[0].clone();
-        let guidance = velocities.get(1).map(|negative| (&conditional - negative)? * (self.job.cfg - 1.0)).transpose()?;
+        let guidance =
+            velocities.get(1).map(|negative| (&conditional - negative)? * (self.job.cfg - 1.0)).transpose()?;
         // The one wait for the device, between steps: a ruined run stops at once, and the progress shown is true.
         ensure_finite(guidance.as_ref().unwrap_or(&conditional))?;
         self.done += 1;

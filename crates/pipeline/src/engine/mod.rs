@@ -15,8 +15,8 @@ mod upscale;
 use std::sync::Arc;
 use std::time::Instant;
 
-use animaflow_anima::vae::{self, Encoder, STRIP_PIXELS};
 use animaflow_anima::upscaler::Upscaler;
+use animaflow_anima::vae::{self, Encoder, STRIP_PIXELS};
 use animaflow_anima::{Build, Dit, Part};
 use animaflow_ops::{Backend, DeviceChoice, Precision};
 use animaflow_sampler::Noise;
@@ -100,7 +100,8 @@ impl Engine {
             self.patched = Slot::default();
         }
         let plain = self.checkpoint.get(model.clone(), || Checkpoint::open(&job.model, observer))?;
-        let patched = self.patched.get((model.clone(), loras.clone()), || plain.with_loras(&loras, observer).map(Arc::new))?;
+        let patched =
+            self.patched.get((model.clone(), loras.clone()), || plain.with_loras(&loras, observer).map(Arc::new))?;
         self.controls.open(job, patched, observer)?;
         Ok(patched.clone())
     }
@@ -108,7 +109,10 @@ impl Engine {
     /// Loads the job's networks. Kernels that are new are checked meanwhile, and a GPU makes its plans.
     fn load(&mut self, job: &Job, checkpoint: &Checkpoint) -> Result<(Backend, Dtype, Build)> {
         let (backend, dtype) = self.backends.for_pictures(job.dtype, &checkpoint.dit);
-        let (text, build) = (self.backends.for_text(), Build { int8: dtype == Dtype::Int8, for_control: self.controls.split_projections() });
+        let (text, build) = (
+            self.backends.for_text(),
+            Build { int8: dtype == Dtype::Int8, for_control: self.controls.split_projections() },
+        );
         let Self { backends, networks, observer, .. } = self;
         observer.event(Event::Stage("loading"));
         let (loaded, is_sound) = std::thread::scope(|scope| {
@@ -137,10 +141,12 @@ impl Engine {
         let mut clock = Clock::start();
         let checkpoint = self.open(job)?;
         let prompts = checkpoint.tokenize(job, &Silent)?;
-        let (files, loras, controls) = (checkpoint.start_hashing(), checkpoint.loras.start_hashing(), self.controls.start_hashing());
+        let (files, loras, controls) =
+            (checkpoint.start_hashing(), checkpoint.loras.start_hashing(), self.controls.start_hashing());
         let (backend, dtype, build) = self.load(job, &checkpoint)?;
         let provenance = Provenance { files, loras, controls, dtype, on_cpu: backend.device().is_cpu() };
-        let Loaded { text, dit, decoder } = self.networks.load(&checkpoint, build, &backend, &self.backends.for_text())?;
+        let Loaded { text, dit, decoder } =
+            self.networks.load(&checkpoint, build, &backend, &self.backends.for_text())?;
         let load_s = clock.lap();
 
         let encode = |canvas| {
@@ -168,7 +174,17 @@ impl Engine {
         observer.event(Event::Stage("decoding"));
         let pixels = to_pixels(&decoder.decode(&vae::to_vae_space(&latent)?, STRIP_PIXELS)?)?;
         let timings = Timings { load_s, encode_s, sample_s, decode_s: clock.lap(), total_s: clock.total() };
-        Ok(Picture { job: job.clone(), pixels, latent, evaluations, timings, repainted: None, profile: None, provenance, steps: vec![steps] })
+        Ok(Picture {
+            job: job.clone(),
+            pixels,
+            latent,
+            evaluations,
+            timings,
+            repainted: None,
+            profile: None,
+            provenance,
+            steps: vec![steps],
+        })
     }
 }
 

@@ -32,7 +32,13 @@ pub struct Loaded<'a> {
 
 impl Networks {
     /// Loads whichever networks are not there yet, the DiT beside the others.
-    pub fn load(&mut self, checkpoint: &Checkpoint, build: Build, backend: &Backend, text_backend: &Backend) -> Result<Loaded<'_>> {
+    pub fn load(
+        &mut self,
+        checkpoint: &Checkpoint,
+        build: Build,
+        backend: &Backend,
+        text_backend: &Backend,
+    ) -> Result<Loaded<'_>> {
         let Self { qwen, text, dit, decoder } = self;
         let precision = backend.precision();
         let qwen_recipe =
@@ -54,7 +60,9 @@ impl Networks {
             });
             let dit = dit.get_from((dit_recipe, precision, build), |earlier| {
                 let same = (checkpoint.opened(Part::Dit), precision, build.int8);
-                let earlier = earlier.and_then(|(((file, _), precision, build), dit)| ((file, precision, build.int8) == same).then_some(dit));
+                let earlier = earlier.and_then(|(((file, _), precision, build), dit)| {
+                    ((file, precision, build.int8) == same).then_some(dit)
+                });
                 Dit::load(&checkpoint.dit, backend, build, earlier)
             });
             let (text, decoder) = small.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;

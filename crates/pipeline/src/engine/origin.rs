@@ -38,7 +38,13 @@ impl Origin {
 }
 
 /// The final latent of one pass.
-pub fn sample(job: &Job, field: &mut dyn Field, noise: &Tensor, origin: Option<&Origin>, mut kept: Option<&mut Vec<Evaluation>>) -> anyhow::Result<Tensor> {
+pub fn sample(
+    job: &Job,
+    field: &mut dyn Field,
+    noise: &Tensor,
+    origin: Option<&Origin>,
+    mut kept: Option<&mut Vec<Evaluation>>,
+) -> anyhow::Result<Tensor> {
     let sigmas = job.sigmas()?;
     let start = match origin {
         Some(origin) if sigmas.len() == 1 => return Ok(origin.latent.clone()),
@@ -58,13 +64,19 @@ pub fn sample(job: &Job, field: &mut dyn Field, noise: &Tensor, origin: Option<&
         let mut keeping = |x: &Tensor, sigma: f64| {
             let velocity = field.velocity(x, sigma)?;
             if let Some(kept) = &mut kept {
-                kept.push(Evaluation { sigma, latent: x.to_device(&Device::Cpu)?, velocity: velocity.total()?.to_device(&Device::Cpu)? });
+                kept.push(Evaluation {
+                    sigma,
+                    latent: x.to_device(&Device::Cpu)?,
+                    velocity: velocity.total()?.to_device(&Device::Cpu)?,
+                });
             }
             Ok(velocity)
         };
         plan.run(&mut keeping, start, step_noise)
     };
-    let Some((origin, mask)) = origin.and_then(|origin| Some((origin, origin.mask.as_ref()?))) else { return Ok(run(field)?) };
+    let Some((origin, mask)) = origin.and_then(|origin| Some((origin, origin.mask.as_ref()?))) else {
+        return Ok(run(field)?);
+    };
     let latent = run(&mut Masked { field, origin, mask, noise })?;
     // Not every sampler's last step lands on the denoised estimate, and the decoder looks across the mask's edge.
     Ok(mask.gt(0.0)?.broadcast_as(latent.shape())?.where_cond(&latent, &origin.latent)?)

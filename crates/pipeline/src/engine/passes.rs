@@ -16,11 +16,14 @@ impl Engine {
         let picture = match &job.start {
             None => self.render_stages(&first, None)?,
             Some(start) if start.is_partial() => self.repaint(&first, start)?,
-            Some(start) => self.render_stages(&first, Some(&Original::read(start)?.canvas((job.width, job.height))?))?,
+            Some(start) => {
+                self.render_stages(&first, Some(&Original::read(start)?.canvas((job.width, job.height))?))?
+            }
         };
         let Some(pass) = job.second_pass() else { return Ok(Picture { job: job.clone(), ..picture }) };
         let upscaler = job.hires.as_ref().and_then(|hires| hires.upscaler.as_ref());
-        let hash = upscaler.map(|file| file.fetch(&*self.observer)).transpose()?.map(|source| PendingFile::start(&source));
+        let hash =
+            upscaler.map(|file| file.fetch(&*self.observer)).transpose()?.map(|source| PendingFile::start(&source));
         let pixels = DynamicImage::from(picture.pixels.clone());
         let pixels = upscaler.map(|file| self.enlarge(&pixels, file)).transpose()?.unwrap_or(pixels);
         let mut second = self.render_stages(&pass, Some(&Canvas::covering(&pixels, (pass.width, pass.height))))?;
@@ -31,11 +34,16 @@ impl Engine {
     /// Each patch sees those before it repainted.
     fn repaint(&mut self, job: &Job, start: &Start) -> Result<Picture> {
         let (mut original, size) = (Original::read(start)?, (job.width, job.height));
-        let patches = start.detail.as_ref().map_or(vec![None], |detail| detail.patches.iter().copied().map(Some).collect());
+        let patches =
+            start.detail.as_ref().map_or(vec![None], |detail| detail.patches.iter().copied().map(Some).collect());
         let mut so_far: Option<Picture> = None;
         for patch in patches {
             let canvas = patch.map_or_else(|| original.canvas(size), |patch| original.detail(patch, size))?;
-            let detail = start.detail.as_ref().zip(patch).map(|(detail, patch)| Detail { area: detail.area, patches: [patch].into() });
+            let detail = start
+                .detail
+                .as_ref()
+                .zip(patch)
+                .map(|(detail, patch)| Detail { area: detail.area, patches: [patch].into() });
             let (width, height) = canvas.pixels.dimensions();
             let pass = Job { width, height, start: Some(Start { detail, ..start.clone() }), ..job.clone() };
             let picture = self.render_stages(&pass, Some(&canvas))?;
@@ -43,7 +51,12 @@ impl Engine {
             so_far = Some(so_far.into_iter().fold(picture, |last, first| after(first, last)));
         }
         let Original { pixels, profile, .. } = original;
-        Ok(Picture { pixels: flatten(&pixels), repainted: Some(pixels), profile, ..so_far.context("there is nothing to repaint")? })
+        Ok(Picture {
+            pixels: flatten(&pixels),
+            repainted: Some(pixels),
+            profile,
+            ..so_far.context("there is nothing to repaint")?
+        })
     }
 }
 

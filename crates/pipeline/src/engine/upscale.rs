@@ -28,7 +28,10 @@ impl Engine {
     pub fn check_upscaler(&mut self, file: &Location, (width, height): (u32, u32)) -> Result<()> {
         let scale = self.upscaler(file)?.scale() as u32;
         if !codec::is_within_limits(width * scale, height * scale) {
-            bad_input!("{file} would enlarge {width}x{height} {scale} times, and {}; reduce the picture first", codec::LIMITS);
+            bad_input!(
+                "{file} would enlarge {width}x{height} {scale} times, and {}; reduce the picture first",
+                codec::LIMITS
+            );
         }
         Ok(())
     }
@@ -36,7 +39,9 @@ impl Engine {
     /// The file of the enlarged picture, with the transparency, the colour profile and the settings of the original.
     pub fn upscale(&mut self, picture: &Path, upscaler: &Location, encoding: Encoding) -> Result<Vec<u8>> {
         let Decoded { pixels, profile, .. } = codec::read(picture)?;
-        let texts = File::open(picture).map_err(Into::into).and_then(|file| Texts::read(BufReader::new(file), &Metadata::KEYWORDS));
+        let texts = File::open(picture)
+            .map_err(Into::into)
+            .and_then(|file| Texts::read(BufReader::new(file), &Metadata::KEYWORDS));
         let texts = texts.with_context(|| picture.display().to_string()).blame_input()?.found;
         let enlarged = self.enlarge(&pixels, upscaler).map_err(with_remedy);
         self.backends.report();
@@ -54,7 +59,8 @@ impl Engine {
     pub(super) fn enlarge(&mut self, picture: &DynamicImage, file: &Location) -> Result<DynamicImage> {
         let (observer, form, (width, height)) = (self.observer.clone(), picture.color(), picture.dimensions());
         let upscaler = self.upscaler(file)?;
-        let input = Tensor::from_vec(picture.to_rgb32f().into_raw(), (height as usize, width as usize, 3), &Device::Cpu)?;
+        let input =
+            Tensor::from_vec(picture.to_rgb32f().into_raw(), (height as usize, width as usize, 3), &Device::Cpu)?;
         let [width, height] = [width, height].map(|side| side * upscaler.scale() as u32);
         // What one level of the result is in 16 bits.
         let level: u16 = if form.bytes_per_pixel() > form.channel_count() { 1 } else { 257 };
@@ -64,8 +70,12 @@ impl Engine {
             Ok(observer.ensure_not_cancelled()?)
         };
         // The quarter keeps white from falling a level where tiles are blended.
-        upscaler.enlarge(&input, TILE, progress, |rows| values.extend(rows.iter().map(|value| (65535.0 * value + 0.25) as u16 / level * level)))?;
-        let enlarged = DynamicImage::from(ImageBuffer::<Rgb<u16>, _>::from_vec(width, height, values).context("a tile is missing")?);
+        upscaler.enlarge(&input, TILE, progress, |rows| {
+            values.extend(rows.iter().map(|value| (65535.0 * value + 0.25) as u16 / level * level))
+        })?;
+        let enlarged = DynamicImage::from(
+            ImageBuffer::<Rgb<u16>, _>::from_vec(width, height, values).context("a tile is missing")?,
+        );
         if !form.has_alpha() {
             return Ok(in_form_of(form, false, enlarged));
         }

@@ -77,11 +77,19 @@ impl Original {
     /// A patch and what lies around it, enlarged to as many pixels as `size` has.
     pub fn detail(&self, patch: Rectangle, size: (u32, u32)) -> Result<Canvas> {
         let window = patch.window(size, self.pixels.dimensions());
-        let level = |x, y| if patch.contains(x, y) { self.mask.as_ref().map_or(Luma([u8::MAX]), |mask| mask[(x, y)]) } else { Luma([0]) };
+        let level = |x, y| {
+            if patch.contains(x, y) {
+                self.mask.as_ref().map_or(Luma([u8::MAX]), |mask| mask[(x, y)])
+            } else {
+                Luma([0])
+            }
+        };
         let mut mask = GrayImage::from_fn(window.width, window.height, |x, y| level(window.x + x, window.y + y));
         mask::soften(&mut mask, self.mask_blur.unwrap_or(patch.width.min(patch.height) / DETAIL_FADE));
         let scale = (f64::from(size.0 * size.1) / f64::from(window.width * window.height)).sqrt();
-        let side = |side: u32| ((f64::from(side) * scale / f64::from(CELL)).round() as u32 * CELL).clamp(*SIDES.start(), *SIDES.end());
+        let side = |side: u32| {
+            ((f64::from(side) * scale / f64::from(CELL)).round() as u32 * CELL).clamp(*SIDES.start(), *SIDES.end())
+        };
         self.cut(Inpainting { window, mask }, (side(window.width), side(window.height)))
     }
 

@@ -9,7 +9,10 @@ use moxcms::{ColorProfile, DataColorSpace, Layout, Transform8BitExecutor, Transf
 pub enum Colours {
     /// sRGB under any name. Converting it would only add rounding.
     Same,
-    Rgb { to_srgb: Arc<Transform8BitExecutor>, from_srgb: Arc<Transform8BitExecutor> },
+    Rgb {
+        to_srgb: Arc<Transform8BitExecutor>,
+        from_srgb: Arc<Transform8BitExecutor>,
+    },
     /// The sRGB of each grey.
     Grey(Vec<u8>),
 }
@@ -18,7 +21,9 @@ impl Colours {
     /// `None` if the profile is damaged, or is for inks.
     pub fn of(profile: &[u8]) -> Option<Self> {
         let (own, srgb) = (ColorProfile::new_from_slice(profile).ok()?, ColorProfile::new_srgb());
-        let transform = |from: &ColorProfile, layout, to| from.create_transform_8bit(layout, to, Layout::Rgb, TransformOptions::default()).ok();
+        let transform = |from: &ColorProfile, layout, to| {
+            from.create_transform_8bit(layout, to, Layout::Rgb, TransformOptions::default()).ok()
+        };
         if own.color_space == DataColorSpace::Gray {
             let mut table = vec![0; 3 * 256];
             transform(&own, Layout::Gray, &srgb)?.transform(&Vec::from_iter(0..=u8::MAX), &mut table).ok()?;

@@ -22,7 +22,8 @@ pub struct Inputs {
 
 impl Inputs {
     pub fn start(&mut self, settings: &Settings, observer: &dyn Observer) -> Result<Option<Start>> {
-        let ([image, mask], area) = ([&IMAGE, &MASK].map(|picture| settings.value(picture).flatten()), settings.value(&DETAIL).flatten());
+        let ([image, mask], area) =
+            ([&IMAGE, &MASK].map(|picture| settings.value(picture).flatten()), settings.value(&DETAIL).flatten());
         let Some(image) = image else {
             return match (mask, area) {
                 (Some(_), _) => bad_input!("a mask needs the picture to repaint; give --image"),
@@ -32,7 +33,8 @@ impl Inputs {
         };
         let image = self.open(&image, false, observer)?;
         let mask = mask.map(|mask| self.open(&mask, true, observer)).transpose()?;
-        let shown = |picture: &InputPicture| format!("{} is {}x{}", picture.path.display(), picture.size.0, picture.size.1);
+        let shown =
+            |picture: &InputPicture| format!("{} is {}x{}", picture.path.display(), picture.size.0, picture.size.1);
         if let Some(mask) = mask.as_ref().filter(|mask| !same_shape(mask.size, image.size)) {
             bad_input!("the mask {}, but {}; draw the mask over that picture", shown(mask), shown(&image));
         }
@@ -41,7 +43,10 @@ impl Inputs {
             (Some(Area::Mask), None) => bad_input!("detail mask needs --mask; give one, or a rectangle as X,Y,W,H"),
             (Some(Area::Mask), Some(mask)) => Some(self.patches(mask, image.size)?),
             (Some(area @ Area::Rectangle(part)), _) if part.right() > image.size.0 || part.bottom() > image.size.1 => {
-                bad_input!("detail {area} reaches beyond the picture: {}; give the left, top, width and height", shown(&image))
+                bad_input!(
+                    "detail {area} reaches beyond the picture: {}; give the left, top, width and height",
+                    shown(&image)
+                )
             }
             (Some(Area::Rectangle(part)), _) => Some([part].into()),
         };
@@ -61,7 +66,10 @@ impl Inputs {
             let (part, percent) = (mask.marked_by, 100.0 * mask.share());
             observer.notice(&format!("repainting the {part} part of {}: {percent:.1}% of the picture", path.display()));
         } else if decoded.profile.as_deref().is_some_and(|profile| Colours::of(profile).is_none()) {
-            observer.notice(&format!("the colour profile of {} cannot be used, so its colours are taken as sRGB", path.display()));
+            observer.notice(&format!(
+                "the colour profile of {} cannot be used, so its colours are taken as sRGB",
+                path.display()
+            ));
         }
         Ok(self.pictures.entry(version).or_insert(Arc::new(picture)).clone())
     }
@@ -69,7 +77,8 @@ impl Inputs {
     fn patches(&mut self, mask: &InputPicture, size: (u32, u32)) -> Result<Arc<[Rectangle]>> {
         let key = (mask.file.sha256.clone(), size);
         if !self.patches.contains_key(&key) {
-            let found = patches::of(&Mask::read(mask, size)?).with_context(|| mask.path.display().to_string()).blame_input()?;
+            let found =
+                patches::of(&Mask::read(mask, size)?).with_context(|| mask.path.display().to_string()).blame_input()?;
             self.patches.insert(key.clone(), found.into());
         }
         Ok(self.patches[&key].clone())

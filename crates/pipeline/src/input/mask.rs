@@ -43,7 +43,9 @@ impl Mask {
 
     /// The levels of a mask's file, for a picture of this size.
     pub fn read(file: &InputPicture, (width, height): (u32, u32)) -> Result<GrayImage> {
-        Ok(DynamicImage::from(Self::new(file.decode()?).levels).resize_exact(width, height, FilterType::Nearest).into_luma8())
+        Ok(DynamicImage::from(Self::new(file.decode()?).levels)
+            .resize_exact(width, height, FilterType::Nearest)
+            .into_luma8())
     }
 
     /// The share of the pixels that may change, from 0 to 1.
@@ -66,7 +68,8 @@ pub fn soften(levels: &mut GrayImage, pixels: u32) {
             let before = [(x.wrapping_sub(1), y, STRAIGHT), (x, y.wrapping_sub(1), STRAIGHT)];
             let aslant = [x.wrapping_sub(1), x + 1].map(|x| (x, y.wrapping_sub(1), DIAGONAL));
             let inside = before.into_iter().chain(aslant).filter(|&(x, y, _)| x < width && y < height);
-            depths[y * width + x] = inside.map(|(x, y, step)| depths[y * width + x] + step).fold(depths[y * width + x], u16::min);
+            depths[y * width + x] =
+                inside.map(|(x, y, step)| depths[y * width + x] + step).fold(depths[y * width + x], u16::min);
         }
         depths.reverse();
     }

@@ -14,8 +14,8 @@ use sha2::{Digest, Sha256};
 
 pub(crate) use self::canvas::{Canvas, Inpainting, Original, flatten, in_form_of};
 pub(crate) use self::inputs::Inputs;
-pub use self::patches::Rectangle;
 pub(crate) use self::mask::Mask;
+pub use self::patches::Rectangle;
 use crate::codec::{self, Decoded};
 use crate::{Blame, FileRecord, bad_input};
 
@@ -58,4 +58,3 @@ pub(crate) fn hash_of(path: &Path) -> Result<String> {
 fn sha256(bytes: &[u8]) -> String {
     Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
 }
-

@@ -49,12 +49,14 @@ impl Rectangle {
 
     /// This patch with some context, in the shape of `shape` as far as a picture of `size` allows.
     pub(crate) fn window(self, shape: (u32, u32), size: (u32, u32)) -> Self {
-        let scale = CONTEXT * (f64::from(self.width) / f64::from(shape.0)).max(f64::from(self.height) / f64::from(shape.1));
+        let scale =
+            CONTEXT * (f64::from(self.width) / f64::from(shape.0)).max(f64::from(self.height) / f64::from(shape.1));
         let span = |start: u32, length: u32, shape: u32, side: u32| {
             let wider = ((scale * f64::from(shape)).round() as u32).clamp(length, side);
             (start.saturating_sub((wider - length) / 2).min(side - wider), wider)
         };
-        let ((x, width), (y, height)) = (span(self.x, self.width, shape.0, size.0), span(self.y, self.height, shape.1, size.1));
+        let ((x, width), (y, height)) =
+            (span(self.x, self.width, shape.0, size.0), span(self.y, self.height, shape.1, size.1));
         Self { x, y, width, height }
     }
 }

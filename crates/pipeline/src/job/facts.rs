@@ -31,8 +31,24 @@ pub enum Value<'a> {
 impl Job {
     pub fn facts(&self) -> Vec<Fact<'_>> {
         // No `..` in these patterns, so that a field which is not described does not compile.
-        let Self { prompt, width, height, seed, sampler, schedule, noise_card, start, denoise, hires, controls, model, loras, tagged_loras: _, dtype, plain } =
-            self;
+        let Self {
+            prompt,
+            width,
+            height,
+            seed,
+            sampler,
+            schedule,
+            noise_card,
+            start,
+            denoise,
+            hires,
+            controls,
+            model,
+            loras,
+            tagged_loras: _,
+            dtype,
+            plain,
+        } = self;
         let mut facts = vec![
             Fact::text(&PROMPT, prompt),
             Fact::text(&SIZE, format_args!("{width}x{height}")),
@@ -62,7 +78,9 @@ impl Job {
             let size = factor.map_or_else(|| format!("{width}x{height}"), |factor| factor.to_string());
             facts.extend([Fact::text(&HIRES, size), Fact::text(&HIRES_DENOISE, denoise)]);
             facts.push(Fact::text(&HIRES_STEPS, steps));
-            facts.push(cfg.map_or(Fact::new(&HIRES_CFG, Value::Implied(plain.cfg.to_string())), |cfg| Fact::text(&HIRES_CFG, cfg)));
+            facts.push(cfg.map_or(Fact::new(&HIRES_CFG, Value::Implied(plain.cfg.to_string())), |cfg| {
+                Fact::text(&HIRES_CFG, cfg)
+            }));
             facts.extend(upscaler.as_ref().map(|file| Fact::new(&UPSCALER, Value::Network(file, None))));
         }
         for ControlChoice { file, strength, image, mask, range } in controls {
@@ -127,7 +145,9 @@ impl<'a> Fact<'a> {
             Value::Model(model) => model.name().to_owned(),
             Value::ModelPart(path) => path.trim_end_matches(['/', '\\']).rsplit(['/', '\\']).take(1).collect(),
             Value::Lora(lora) => lora.to_string(),
-            Value::Network(file, strength) => strength.iter().fold(file.stem(), |name, strength| format!("{name}:{strength}")),
+            Value::Network(file, strength) => {
+                strength.iter().fold(file.stem(), |name, strength| format!("{name}:{strength}"))
+            }
             Value::Picture(picture) => picture.file.name.clone(),
         }
     }

@@ -11,8 +11,8 @@ use anyhow::Result;
 
 pub use self::facts::{Fact, Value};
 use crate::models::{Location, Model};
-use crate::settings::values::{Area, Dtype};
 use crate::settings::Plain;
+use crate::settings::values::{Area, Dtype};
 use crate::{Blame, InputPicture, LoraChoice, Rectangle};
 
 /// A complete and checked request for one picture. A [`Planner`](crate::Planner) makes it.
@@ -145,7 +145,9 @@ impl Job {
         let second = self.second_pass().map_or(Ok(0), |pass| pass.evaluations())?;
         let requests = self.sampler.evaluations(&self.sigmas()?);
         let each = if self.step_cache == 0 { requests } else { StepCache::evaluations(requests, self.step_cache) };
-        Ok(second + each * self.start.as_ref().and_then(|start| start.detail.as_ref()).map_or(1, |detail| detail.patches.len()))
+        Ok(second
+            + each
+                * self.start.as_ref().and_then(|start| start.detail.as_ref()).map_or(1, |detail| detail.patches.len()))
     }
 
     /// The width and height of the finished picture.

@@ -106,14 +106,22 @@ mod tests {
         let tags: Vec<_> = tags.into_iter().map(|(name, strength)| (name, strength.model)).collect();
         assert_eq!((text.as_str(), tags), ("a cat >_<, (red:1.2)", vec![("桜 v2", 1.0), ("a/b", -1.0), ("ink", 0.8)]));
         assert_eq!(take_tags(" <3 <lora> ").unwrap(), (" <3 <lora> ".to_owned(), vec![]));
-        for bad in ["<lora:ink", "<lora:>", "<lora:ink:strong>", "<lora:ink:1:0.5:8>", "<lora:ink:1:lbw=FACE>", "<lora:a:1 <lora:b:1>"] {
+        for bad in [
+            "<lora:ink",
+            "<lora:>",
+            "<lora:ink:strong>",
+            "<lora:ink:1:0.5:8>",
+            "<lora:ink:1:lbw=FACE>",
+            "<lora:a:1 <lora:b:1>",
+        ] {
             assert!(take_tags(bad).is_err(), "{bad}");
         }
     }
 
     #[test]
     fn the_first_of_two_strengths_is_the_text_encoders() {
-        let cases = [("0.8:0.4", 0.8, 0.4), ("unet=0.4:te=0.8", 0.8, 0.4), ("0.8:unet=0", 0.8, 0.0), ("unet=2", 1.0, 2.0)];
+        let cases =
+            [("0.8:0.4", 0.8, 0.4), ("unet=0.4:te=0.8", 0.8, 0.4), ("0.8:unet=0", 0.8, 0.0), ("unet=2", 1.0, 2.0)];
         for (strengths, text, model) in cases {
             let want = ("ink", Strength::new(model, text));
             assert_eq!(take_tags(&format!("<lora:ink:{strengths}>")).unwrap().1, [want]);

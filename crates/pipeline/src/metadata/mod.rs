@@ -91,7 +91,8 @@ impl Metadata {
     /// A picture, or a ComfyUI workflow in API format.
     pub fn from_file(mut file: impl BufRead + Seek) -> Result<Self> {
         let start = file.fill_buf().context("cannot read it")?;
-        let is_workflow = Format::of_bytes(start).is_none() && encoding_rs::UTF_8.decode(start).0.trim_start().starts_with('{');
+        let is_workflow =
+            Format::of_bytes(start).is_none() && encoding_rs::UTF_8.decode(start).0.trim_start().starts_with('{');
         let metadata = if is_workflow { Self::of_workflow(file) } else { Self::of_picture(file) }?;
         ensure!(metadata.loras.len() <= MAX_LORAS, "it lists over {MAX_LORAS} LoRAs");
         ensure!(metadata.controls.len() <= MAX_CONTROLS, "it lists over {MAX_CONTROLS} controls");
@@ -112,7 +113,11 @@ impl Metadata {
             metadata.adopt(Record::parse(text)?);
             return Ok(metadata);
         }
-        let has_parameters = texts.get(PARAMETERS).and_then(parameters::Parsed::new).map(|parsed| parsed.read_into(&mut metadata)).is_some();
+        let has_parameters = texts
+            .get(PARAMETERS)
+            .and_then(parameters::Parsed::new)
+            .map(|parsed| parsed.read_into(&mut metadata))
+            .is_some();
         // The graph is what ran, and `parameters` only one node's summary of it. That fills the graph's gaps.
         match texts.get(comfy::KEYWORD).map(|text| comfy::read(text, &metadata)) {
             Some(graph) if graph.is_ok() || !has_parameters => graph,

@@ -15,14 +15,33 @@ const NEGATIVE: &str = "Negative prompt:";
 
 /// These change nothing in a picture by Anima, whatever their value.
 const HARMLESS: [&str; 17] = [
-    "User", "Civitai metadata", "Created Date", "Clip skip", "Guidance", "Distilled CFG Scale", "Hires Distilled CFG Scale",
-    "Template", "Negative Template", "Raw prompt", "Raw negative prompt", "Wildcard prompt", "Wildcard negative prompt",
-    "Script", "Batch size", "Batch pos", "Sampler RNG",
+    "User",
+    "Civitai metadata",
+    "Created Date",
+    "Clip skip",
+    "Guidance",
+    "Distilled CFG Scale",
+    "Hires Distilled CFG Scale",
+    "Template",
+    "Negative Template",
+    "Raw prompt",
+    "Raw negative prompt",
+    "Wildcard prompt",
+    "Wildcard negative prompt",
+    "Script",
+    "Batch size",
+    "Batch pos",
+    "Sampler RNG",
 ];
 /// Nor do these, with this value.
 const NEUTRAL: [(&str, &str); 7] = [
-    ("Eta", "0"), ("ENSD", "0"), ("Emphasis", "Original"), ("Diffusion in Low Bits", "Automatic"), ("Hires upscaler", "Lanczos"),
-    ("Hires Module 1", "Use same choices"), ("SLG scale", "0"),
+    ("Eta", "0"),
+    ("ENSD", "0"),
+    ("Emphasis", "Original"),
+    ("Diffusion in Low Bits", "Automatic"),
+    ("Hires upscaler", "Lanczos"),
+    ("Hires Module 1", "Use same choices"),
+    ("SLG scale", "0"),
 ];
 
 /// Our names and the WebUIs'. Any other is written as it is.
@@ -76,7 +95,8 @@ pub fn write(record: &Record) -> String {
     let hires = settings.remove("hires");
     let hash = |role: &str| record.files.get(role).map(|file| file.sha256.chars().take(10).collect());
     let lora_hashes: Vec<_> = loras.map(|(name, lora)| format!("{name}: {:.12}", lora.tensors_sha256)).collect();
-    let controls: Vec<_> = record.controls.iter().map(|control| format!("{}: {}", stem(&control.file.name), control.strength)).collect();
+    let controls: Vec<_> =
+        record.controls.iter().map(|control| format!("{}: {}", stem(&control.file.name), control.strength)).collect();
     let known = [
         ("Steps", settings.remove("steps").or(explicit_steps)),
         ("Sampler", sampler),
@@ -92,7 +112,10 @@ pub fn write(record: &Record) -> String {
         ("Hires resize", hires.clone().filter(|hires| hires.contains('x'))),
         ("Hires steps", settings.remove("hires-steps")),
         ("Hires CFG Scale", settings.remove("hires-cfg")),
-        ("Hires upscaler", hires.map(|_| record.files.get("upscaler").map_or("Lanczos".to_owned(), |file| stem(&file.name)))),
+        (
+            "Hires upscaler",
+            hires.map(|_| record.files.get("upscaler").map_or("Lanczos".to_owned(), |file| stem(&file.name))),
+        ),
         ("Mask blur", settings.remove("mask-blur").or_else(|| record.files.get("mask").map(|_| "0".to_owned()))),
         ("LLLite", (!controls.is_empty()).then(|| controls.join(", "))),
         ("Lora hashes", (!lora_hashes.is_empty()).then(|| lora_hashes.join(", "))),
@@ -161,8 +184,11 @@ impl<'a> Parsed<'a> {
             metadata.take_step_noise_from_a_card();
         } else if !is_ours {
             metadata.doubt_step_noise();
-            let found = [&self.prompt, &self.negative].into_iter().filter_map(|text| prompt::syntax_of_the_webuis(text));
-            metadata.unsupported.extend(found.map(|syntax| format!("the prompt syntax {}, which is plain text here", quote(syntax))));
+            let found =
+                [&self.prompt, &self.negative].into_iter().filter_map(|text| prompt::syntax_of_the_webuis(text));
+            metadata
+                .unsupported
+                .extend(found.map(|syntax| format!("the prompt syntax {}, which is plain text here", quote(syntax))));
         }
     }
 
@@ -173,10 +199,14 @@ impl<'a> Parsed<'a> {
     fn read_prompt_and_loras(&mut self, metadata: &mut Metadata) {
         let (listed, all_hashes) = (self.pairs.remove("Lora hashes").unwrap_or_default(), self.json("Hashes"));
         let among_all = all_hashes.as_object().into_iter().flatten().filter_map(|(key, hash)| {
-            key.split_once(':').filter(|(kind, _)| kind.eq_ignore_ascii_case("lora")).map(|(_, name)| name).zip(hash.as_str())
+            key.split_once(':')
+                .filter(|(kind, _)| kind.eq_ignore_ascii_case("lora"))
+                .map(|(_, name)| name)
+                .zip(hash.as_str())
         });
         let hashes = among_all.chain(listed.split(',').filter_map(|item| item.rsplit_once(':')));
-        let mut hashes: BTreeMap<_, _> = hashes.map(|(name, hash)| (FileClue::new(name.trim(), None).name, digits(hash.trim()))).collect();
+        let mut hashes: BTreeMap<_, _> =
+            hashes.map(|(name, hash)| (FileClue::new(name.trim(), None).name, digits(hash.trim()))).collect();
         // A tag that cannot be read stays in the prompt, where planning refuses it.
         let (prompt, tags) = take_tags(&self.prompt).unwrap_or_else(|_| (self.prompt.clone(), Vec::new()));
         metadata.loras.extend(tags.into_iter().map(|(name, strength)| {
@@ -188,18 +218,29 @@ impl<'a> Parsed<'a> {
         // Some savers leave the tags out. Strengths then stand among Civitai's resources, under other names.
         metadata.loras.iter().for_each(|lora| drop(hashes.remove(&lora.file.name)));
         let resources = self.json("Civitai resources");
-        let is_lora = |resource: &&Value| ["type", "air"].iter().any(|key| ["lora", "lycoris"].iter().any(|kind| resource[key].to_string().contains(kind)));
+        let is_lora = |resource: &&Value| {
+            ["type", "air"]
+                .iter()
+                .any(|key| ["lora", "lycoris"].iter().any(|kind| resource[key].to_string().contains(kind)))
+        };
         let resources: Vec<_> = resources.as_array().into_iter().flatten().filter(is_lora).collect();
-        let only_strength = Some(&resources).filter(|all| all.len() == 1 && hashes.len() == 1 && metadata.loras.is_empty());
+        let only_strength =
+            Some(&resources).filter(|all| all.len() == 1 && hashes.len() == 1 && metadata.loras.is_empty());
         let only_strength = only_strength.and_then(|all| all[0]["weight"].as_f64());
         if resources.len() > metadata.loras.len() + hashes.len() {
-            let name = |resource: &&Value| ["modelName", "air", "modelVersionId"].iter().find_map(|key| resource.get(key)).map(Value::to_string);
+            let name = |resource: &&Value| {
+                ["modelName", "air", "modelVersionId"].iter().find_map(|key| resource.get(key)).map(Value::to_string)
+            };
             let names: Vec<_> = resources.iter().filter_map(name).collect();
             metadata.refuse("the LoRAs that only Civitai's list names:", &names.join(", ").replace('"', ""));
         }
         for (name, tensors_sha256) in hashes {
             match only_strength {
-                Some(strength) => metadata.loras.push(LoraClue { file: FileClue::new(&name, None), strength: strength.into(), tensors_sha256 }),
+                Some(strength) => metadata.loras.push(LoraClue {
+                    file: FileClue::new(&name, None),
+                    strength: strength.into(),
+                    tensors_sha256,
+                }),
                 None => metadata.unsupported.push(format!("the LoRA {}, whose strength is not given", quote(&name))),
             }
         }
@@ -207,10 +248,16 @@ impl<'a> Parsed<'a> {
 
     fn read_files(&mut self, metadata: &mut Metadata) {
         // Forge lists the VAE and the text encoder in any order.
-        for module in (1..).map_while(|number| self.pairs.remove(format!("Module {number}").as_str())).collect::<Vec<_>>() {
+        for module in
+            (1..).map_while(|number| self.pairs.remove(format!("Module {number}").as_str())).collect::<Vec<_>>()
+        {
             self.pairs.insert(if module.to_lowercase().contains("vae") { "VAE" } else { "TE" }, module);
         }
-        for (role, names, hash) in [("dit", &["Model", "Unet"][..], "Model hash"), ("text-encoder", &["TE"], ""), ("vae", &["VAE"], "VAE hash")] {
+        for (role, names, hash) in [
+            ("dit", &["Model", "Unet"][..], "Model hash"),
+            ("text-encoder", &["TE"], ""),
+            ("vae", &["VAE"], "VAE hash"),
+        ] {
             let name = names.iter().filter_map(|name| self.pairs.remove(name)).filter(|name| !name.is_empty()).last();
             let clue = FileClue::new(&name.unwrap_or_default(), self.pairs.remove(hash).as_deref());
             if clue != FileClue::default() {
@@ -222,11 +269,20 @@ impl<'a> Parsed<'a> {
 
     fn read_sampling(&mut self, metadata: &mut Metadata) {
         // Automatic is the sampler's usual one, as is no scheduler here.
-        let scheduler = self.pairs.remove("Schedule type").or(self.pairs.remove("Scheduler")).filter(|name| name != "Automatic");
+        let scheduler =
+            self.pairs.remove("Schedule type").or(self.pairs.remove("Scheduler")).filter(|name| name != "Automatic");
         if let Some(sampler) = self.pairs.remove("Sampler").map(|name| ours(&SAMPLERS, &name)) {
-            let joined = sampler.match_indices([' ', '_']).take(8).map(|(at, _)| (ours(&SAMPLERS, &sampler[..at]), ours(&SCHEDULERS, &sampler[at + 1..])));
-            match joined.filter(|_| values::sampler(&sampler).is_err()).find(|(_, ending)| values::scheduler(ending).is_ok()) {
-                Some((sampler, scheduler)) => [("sampler", sampler), ("scheduler", scheduler)].iter().for_each(|(name, value)| metadata.set(name, value)),
+            let joined = sampler
+                .match_indices([' ', '_'])
+                .take(8)
+                .map(|(at, _)| (ours(&SAMPLERS, &sampler[..at]), ours(&SCHEDULERS, &sampler[at + 1..])));
+            match joined
+                .filter(|_| values::sampler(&sampler).is_err())
+                .find(|(_, ending)| values::scheduler(ending).is_ok())
+            {
+                Some((sampler, scheduler)) => [("sampler", sampler), ("scheduler", scheduler)]
+                    .iter()
+                    .for_each(|(name, value)| metadata.set(name, value)),
                 None => metadata.set("sampler", &sampler),
             }
         }
@@ -253,7 +309,8 @@ impl<'a> Parsed<'a> {
             steps.iter().for_each(|steps| metadata.set("hires-steps", steps));
             self.pairs.remove("Hires CFG Scale").inspect(|cfg| metadata.set("hires-cfg", cfg));
             // The others are ways of resizing, and no files.
-            let is_model = |name: &String| !["Latent", "Lanczos", "Nearest", "None"].iter().any(|way| name.starts_with(way));
+            let is_model =
+                |name: &String| !["Latent", "Lanczos", "Nearest", "None"].iter().any(|way| name.starts_with(way));
             if let Some(name) = self.pairs.remove("Hires upscaler") {
                 match is_model(&name) {
                     true => drop(metadata.files.insert("upscaler".to_owned(), FileClue::new(&name, None))),

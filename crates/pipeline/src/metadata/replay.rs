@@ -12,7 +12,9 @@ use anyhow::Result;
 use super::{Dialect, FileClue, Metadata, loras};
 use crate::loras::syntax::take_tags;
 use crate::models::{self, FileHash, Kind, Library, Model};
-use crate::settings::table::{DENOISE, DETAIL, DIT, FROM, HIRES, IMAGE, MASK, MASK_BLUR, MODEL, OPTIONS, SAMPLER, SCHEDULER};
+use crate::settings::table::{
+    DENOISE, DETAIL, DIT, FROM, HIRES, IMAGE, MASK, MASK_BLUR, MODEL, OPTIONS, SAMPLER, SCHEDULER,
+};
 use crate::settings::values::quote;
 use crate::{Blame, Config, Observer, Settings, Start, bad_input, input};
 
@@ -68,7 +70,9 @@ impl Replay {
         // A scheduler that was only its sampler's default does not bind another sampler.
         let default_of = |settings: &Settings| settings.value(&SAMPLER).map(|sampler| sampler.default_scheduler());
         let own_default = default_of(&self.settings);
-        if self.settings.value(&SCHEDULER) == own_default && default_of(above).is_some_and(|new| Some(new) != own_default) {
+        if self.settings.value(&SCHEDULER) == own_default
+            && default_of(above).is_some_and(|new| Some(new) != own_default)
+        {
             stale.push(SCHEDULER.name);
         }
         if start.is_some_and(|start| self.is_finished_in(start)) {
@@ -85,7 +89,8 @@ impl Replay {
             None => ("cpu".to_owned(), "there is no card here, so the picture will differ".to_owned()),
         };
         let png = self.png.display();
-        observer.notice(&format!("{png} has the step noise of the card that made it; {taken}; --step-noise names another"));
+        observer
+            .notice(&format!("{png} has the step noise of the card that made it; {taken}; --step-noise names another"));
         noise
     }
 
@@ -105,9 +110,12 @@ impl Replay {
         let named = places.get(MODEL.name);
         let library = Library::open(named, &config.folders, observer)?;
         // A model that the user named by itself is not to be overruled by a copy of the PNG's.
-        let is_folder = |model: &str| models::catalogue().named(model).is_none() && !models::expand_home(model).is_file();
+        let is_folder =
+            |model: &str| models::catalogue().named(model).is_none() && !models::expand_home(model).is_file();
         for part in Part::ALL.into_iter().filter(|_| given.get(MODEL.name).is_none_or(is_folder)) {
-            let Some(clue) = self.metadata.files.get(role(part)).filter(|_| given.get(role(part)).is_none()) else { continue };
+            let Some(clue) = self.metadata.files.get(role(part)).filter(|_| given.get(role(part)).is_none()) else {
+                continue;
+            };
             if let Some(path) = models::find_again(&library, Kind::Network(part), clue, observer)? {
                 self.settings.set(role(part), &path.to_string_lossy())?;
             }
@@ -189,7 +197,9 @@ impl Replay {
     }
 
     fn find_pictures(&mut self, given: &Settings, observer: &dyn Observer) -> Result<()> {
-        let is_itself = |image: PathBuf| image.canonicalize().is_ok_and(|image| self.png.canonicalize().is_ok_and(|png| png == image));
+        let is_itself = |image: PathBuf| {
+            image.canonicalize().is_ok_and(|image| self.png.canonicalize().is_ok_and(|png| png == image))
+        };
         // To work on the picture itself is a new pass, and no repeat of the one that made it.
         if given.value(&IMAGE).is_some_and(|image| image.is_none_or(is_itself)) {
             self.settings = self.settings.without(&[DENOISE.name, DETAIL.name, MASK_BLUR.name]);

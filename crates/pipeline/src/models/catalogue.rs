@@ -69,10 +69,16 @@ impl Entry {
             Some(0) => "a tokenizer to download".to_owned(),
             Some(bytes) => format!("{} to download", readable_size(bytes)),
         };
-        let quote = |value: &str| if value.is_empty() || value.contains(' ') { format!("{value:?}") } else { value.into() };
-        let options = self.settings.iter().chain(&self.distilled).map(|(key, value)| format!("--{key} {}", quote(value)));
+        let quote =
+            |value: &str| if value.is_empty() || value.contains(' ') { format!("{value:?}") } else { value.into() };
+        let options =
+            self.settings.iter().chain(&self.distilled).map(|(key, value)| format!("--{key} {}", quote(value)));
         let licence = self.dit.as_ref().and_then(|file| file.licence.clone()).unwrap_or_default();
-        let rows = [("also called", self.aliases.join(", ")), ("brings", Vec::from_iter(options).join(" ")), ("under the", licence)];
+        let rows = [
+            ("also called", self.aliases.join(", ")),
+            ("brings", Vec::from_iter(options).join(" ")),
+            ("under the", licence),
+        ];
         let rows = rows.iter().filter(|(_, text)| !text.is_empty()).map(|(name, text)| format!("  {name:12} {text}\n"));
         format!("{}{default}: {state}\n  {}\n{}", self.name, self.description, rows.collect::<String>())
     }

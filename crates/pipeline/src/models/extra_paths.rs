@@ -106,7 +106,8 @@ fn section(list: &Path, entries: &Yaml) -> Result<Option<(Folder, bool)>> {
         let key = scalar(key).unwrap_or_default().to_lowercase();
         let values = value.as_vec().map_or(std::slice::from_ref(value), Vec::as_slice);
         let text = values.iter().map(scalar).collect::<Option<Vec<_>>>();
-        let text = text.with_context(|| format!("{key:?} is not a folder or a list of folders; check its indentation"))?;
+        let text =
+            text.with_context(|| format!("{key:?} is not a folder or a list of folders; check its indentation"))?;
         let mut lines = text.iter().flat_map(|text| text.lines()).map(str::trim).filter(|line| !line.is_empty());
         match key.as_str() {
             "base_path" => base = lines.next().map(|line| list.with_file_name("").join(expanded(line))),
@@ -135,7 +136,8 @@ fn expanded(line: &str) -> PathBuf {
         let forms = [("${", "}"), ("%", "%"), ("$", "")];
         let filled = forms.into_iter().find_map(|(opening, closing)| {
             let text = from_sign.strip_prefix(opening)?;
-            let (name, after) = text.split_at(text.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(text.len()));
+            let (name, after) =
+                text.split_at(text.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(text.len()));
             Some((std::env::var(name).ok()?, after.strip_prefix(closing)?))
         });
         let value;

@@ -18,7 +18,8 @@ impl<'a> Search<'a> {
         let mut library = Library::open(choice.model.as_deref(), &choice.folders, self.observer)?;
         let named = choice.model.as_deref().and_then(|text| self.catalogue.named(text));
         let dit = self.dit(choice, named, &library)?;
-        if let Some(folder) = dit.path().filter(|_| named.is_none() && library.own.is_empty()).and_then(Folder::around) {
+        if let Some(folder) = dit.path().filter(|_| named.is_none() && library.own.is_empty()).and_then(Folder::around)
+        {
             library.own = extra_paths::with_extras(folder)?;
         }
         let local_dit = match &dit {
@@ -44,9 +45,13 @@ impl<'a> Search<'a> {
             files[part] = location.unwrap_or(files[part].clone());
         }
         let given = choice.tokenizers.as_ref().map(expand_home);
-        if let Some(given) = given.as_ref().filter(|given| tokenizer_in(given, &[QWEN_FILES, T5_FILES].concat()).is_none()) {
+        if let Some(given) =
+            given.as_ref().filter(|given| tokenizer_in(given, &[QWEN_FILES, T5_FILES].concat()).is_none())
+        {
             let given = given.display();
-            bad_input!("{given} holds no qwen.json or t5.json; give --tokenizers a folder with them, or ComfyUI's folder");
+            bad_input!(
+                "{given} holds no qwen.json or t5.json; give --tokenizers a folder with them, or ComfyUI's folder"
+            );
         }
         for (file, names) in [(&mut files.qwen_tokenizer, QWEN_FILES), (&mut files.t5_tokenizer, T5_FILES)] {
             let mut places = given.iter().chain(folders.iter().map(|folder| &folder.path));
@@ -81,7 +86,8 @@ impl<'a> Search<'a> {
     fn dit(&self, choice: &ModelChoice, named: Option<&Entry>, library: &Library) -> Result<Location> {
         let file = choice.model.as_deref().filter(|_| named.is_none() && library.own.is_empty());
         let file = file.map(|text| self.model_file(text, library)).transpose()?;
-        if let Some(dit) = choice.dit.as_deref().map(|text| self.given(text, Part::Dit, library)).transpose()?.or(file) {
+        if let Some(dit) = choice.dit.as_deref().map(|text| self.given(text, Part::Dit, library)).transpose()?.or(file)
+        {
             return Ok(dit);
         }
         if !library.own.is_empty() {

@@ -55,7 +55,8 @@ impl Kind {
     }
 
     fn has_ending_of(self, path: &Path) -> bool {
-        let endings = if self == Self::Upscaler { ["safetensors", "pth", "pt"] } else { ["safetensors", "sft", "gguf"] };
+        let endings =
+            if self == Self::Upscaler { ["safetensors", "pth", "pt"] } else { ["safetensors", "sft", "gguf"] };
         path.extension().is_some_and(|found| endings.iter().any(|known| found.eq_ignore_ascii_case(known)))
     }
 }
@@ -126,7 +127,9 @@ impl Folder {
 
     fn list(&self, kind: Kind) -> Result<Arc<[Found]>> {
         let (subfolders, loose): (Vec<_>, Vec<_>) = match &self.stand_ins {
-            Some(list) => (list.iter().filter(|(name, _)| kind.is_kept_in(name)).map(|it| it.1.clone()).collect(), vec![]),
+            Some(list) => {
+                (list.iter().filter(|(name, _)| kind.is_kept_in(name)).map(|it| it.1.clone()).collect(), vec![])
+            }
             None => children(&self.path).into_iter().partition(|child| is_subfolder_for(kind, child)),
         };
         let loose = loose.into_iter().filter(|_| matches!(kind, Kind::Network(_)));
@@ -136,7 +139,9 @@ impl Folder {
             for entry in walk.into_iter().filter_entry(|entry| entry.depth() == 0 || !is_hidden(entry.path())) {
                 // A link to a drive that is not mounted stays in the list, so that it can be reported.
                 let path = entry.map_or_else(|error| error.path().map(Path::to_owned), |entry| Some(entry.into_path()));
-                files.extend(path.and_then(|path| Some(Found { name: path.strip_prefix(&subfolder).ok()?.into(), path })));
+                files.extend(
+                    path.and_then(|path| Some(Found { name: path.strip_prefix(&subfolder).ok()?.into(), path })),
+                );
                 if files.len() > MAX_ENTRIES {
                     let flag = kind.noun_and_flag().1;
                     bad_input!("{} holds over {MAX_ENTRIES} files; give {flag} the file's path", subfolder.display());

@@ -11,7 +11,8 @@ use super::{Found, Hub, HubFile, Kind, Library, catalogue};
 use crate::message;
 
 /// Where ModelSpec and the trainers put them.
-const TRIGGER_KEYS: [&str; 5] = ["modelspec.trigger_phrase", "trigger_words", "trigger_word", "ss_trigger_words", "instance_prompt"];
+const TRIGGER_KEYS: [&str; 5] =
+    ["modelspec.trigger_phrase", "trigger_words", "trigger_word", "ss_trigger_words", "instance_prompt"];
 const MOST_TAGS: usize = 5;
 
 #[derive(Serialize)]
@@ -33,8 +34,11 @@ impl Library {
     /// It reads only headers.
     pub fn inventory(&self, hub: &Hub) -> Result<Vec<Item>> {
         let source = |found: &Found| Source::File(found.path.clone());
-        let cached = |files: Vec<&HubFile>| Vec::from_iter(files.into_iter().filter_map(|file| hub.cached(file)).map(Source::File));
-        let (mut items, mut dits, mut encoders) = (Vec::new(), Vec::new(), cached(catalogue().files(Part::TextEncoder)));
+        let cached = |files: Vec<&HubFile>| {
+            Vec::from_iter(files.into_iter().filter_map(|file| hub.cached(file)).map(Source::File))
+        };
+        let (mut items, mut dits, mut encoders) =
+            (Vec::new(), Vec::new(), cached(catalogue().files(Part::TextEncoder)));
         encoders.extend(self.files(Kind::Network(Part::TextEncoder))?.iter().map(source));
         for found in self.files(Kind::Network(Part::Dit))?.iter() {
             let parts = Weights::parts_in(&source(found)).unwrap_or_default();
@@ -52,13 +56,20 @@ impl Library {
         let models: Vec<_> = by_size.into_values().filter_map(with_encoder).collect();
         for found in self.files(Kind::Lora)?.iter() {
             let fit = Lora::open(&source(found)).map(|lora| {
-                let tries = models.iter().map(|&(dit, encoder)| lora.apply(0.0, &mut dit.clone(), &mut encoder.clone()).map(drop));
+                let tries = models
+                    .iter()
+                    .map(|&(dit, encoder)| lora.apply(0.0, &mut dit.clone(), &mut encoder.clone()).map(drop));
                 tries.reduce(Result::or)
             });
             let notes = Weights::notes_in(&source(found)).unwrap_or_default();
-            let trigger_words = TRIGGER_KEYS.iter().filter_map(|key| notes.get(*key)).find(|words| !words.trim().is_empty()).cloned();
+            let trigger_words =
+                TRIGGER_KEYS.iter().filter_map(|key| notes.get(*key)).find(|words| !words.trim().is_empty()).cloned();
             let tags = notes.get("ss_tag_frequency").map(|counts| commonest(counts)).unwrap_or_default();
-            items.push(Item { trigger_words, tags, ..Item::new("lora", found, fit.unwrap_or_else(|error| Some(Err(error)))) });
+            items.push(Item {
+                trigger_words,
+                tags,
+                ..Item::new("lora", found, fit.unwrap_or_else(|error| Some(Err(error))))
+            });
         }
         Ok(items)
     }
@@ -67,7 +78,8 @@ impl Library {
 impl Item {
     fn new(kind: &'static str, found: &Found, fit: Option<Result<()>>) -> Self {
         let (fits, path) = (fit.as_ref().map(Result::is_ok), found.path.clone());
-        let problem = fit.and_then(Result::err).map(|error| message(&error).replace(&format!("{}: ", path.display()), ""));
+        let problem =
+            fit.and_then(Result::err).map(|error| message(&error).replace(&format!("{}: ", path.display()), ""));
         Self { kind, name: found.typed(), path, fits, problem, trigger_words: None, tags: Vec::new() }
     }
 }
@@ -81,7 +93,8 @@ impl std::fmt::Display for Item {
             (None, Some(_)) => "fits Anima".to_owned(),
         };
         let tags = (!self.tags.is_empty()).then(|| format!("; trained on: {}", self.tags.join(", ")));
-        let words = self.trigger_words.as_ref().map(|words| format!("; trigger words: {words}")).or(tags).unwrap_or_default();
+        let words =
+            self.trigger_words.as_ref().map(|words| format!("; trigger words: {words}")).or(tags).unwrap_or_default();
         f.write_str(&format!("{} {}: {fit}{words:.300}", self.kind, self.name).replace(char::is_control, " "))
     }
 }
@@ -90,7 +103,10 @@ impl std::fmt::Display for Item {
 fn commonest(counts: &str) -> Vec<String> {
     let mut totals: HashMap<String, u64> = HashMap::new();
     let folders: HashMap<String, HashMap<String, u32>> = serde_json::from_str(counts).unwrap_or_default();
-    folders.into_values().flatten().for_each(|(tag, count)| *totals.entry(tag.trim().to_owned()).or_default() += u64::from(count));
+    folders
+        .into_values()
+        .flatten()
+        .for_each(|(tag, count)| *totals.entry(tag.trim().to_owned()).or_default() += u64::from(count));
     let mut tags: Vec<_> = totals.into_iter().map(|(tag, count)| (u64::MAX - count, tag)).collect();
     tags.sort();
     tags.into_iter().take(MOST_TAGS).map(|(_, tag)| tag).collect()

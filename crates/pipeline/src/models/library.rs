@@ -109,7 +109,9 @@ impl Library {
         }
         let ((noun, flag), subfolder, shown) = (kind.noun_and_flag(), kind.subfolders()[0], quote(name));
         if self.folders().next().is_none() {
-            bad_input!("there is no {subfolder}/ to find {shown} in; give --model ComfyUI's models folder, or {flag} the file")
+            bad_input!(
+                "there is no {subfolder}/ to find {shown} in; give --model ComfyUI's models folder, or {flag} the file"
+            )
         }
         let stems = self.files(kind)?.into_iter().map(|file| file_name(&file.name.with_extension("")));
         let advice = did_you_mean(name, stems).unwrap_or(format!("put it in {subfolder}/, or give {flag} its path"));

@@ -20,7 +20,12 @@ pub(crate) fn catalogue_name_of(dit: &FileClue) -> Result<Option<&'static str>> 
 }
 
 /// The file of that name and hash.
-pub(crate) fn find_again(library: &Library, kind: Kind, clue: &FileClue, observer: &dyn Observer) -> Result<Option<PathBuf>> {
+pub(crate) fn find_again(
+    library: &Library,
+    kind: Kind,
+    clue: &FileClue,
+    observer: &dyn Observer,
+) -> Result<Option<PathBuf>> {
     for path in library.matching(kind, &clue.name)? {
         if fits(clue, &Location::file(path.clone()), observer)? {
             return Ok(Some(path));

@@ -60,7 +60,8 @@ impl<'a> Search<'a> {
 
     fn only_one<'p>(&self, usable: &[&'p Path], folder: &Folder, part: Part) -> Result<Option<&'p Path>> {
         if let [] | [_] = usable {
-            let is_plain = |path: &Path| if part == Part::Dit { folder.is_real() } else { self.has_official_name(path, part) };
+            let is_plain =
+                |path: &Path| if part == Part::Dit { folder.is_real() } else { self.has_official_name(path, part) };
             for path in usable.iter().filter(|path| !is_plain(path)) {
                 self.observer.notice(&format!("using {} as the {part}", path.display()));
             }

@@ -18,7 +18,8 @@ use crate::{Dialect, Settings, passes};
 
 const SIDES: [&str; 2] = [WIDTH.spec.name, HEIGHT.spec.name];
 /// Another program's picture that does not mention these had none of them, whatever the config adds to new pictures.
-const NOT_IN_A_REPEAT: [&str; 5] = [LORA.spec.name, HIRES.spec.name, UPSCALER.spec.name, CONTROL.spec.name, SHIFT.spec.name];
+const NOT_IN_A_REPEAT: [&str; 5] =
+    [LORA.spec.name, HIRES.spec.name, UPSCALER.spec.name, CONTROL.spec.name, SHIFT.spec.name];
 
 /// Settings with every gap filled that a layer can fill.
 pub(super) struct Layered {
@@ -48,7 +49,8 @@ impl Stack {
     /// A default such as `hires-denoise` waits for a job that has such a pass.
     fn add_from_config(&mut self, layer: &Settings) {
         let all = self.settings.over(layer);
-        let idle = OPTIONS.iter().filter(|spec| !spec.serves.is_empty() && !spec.serves.iter().any(|name| all.is_on(name)));
+        let idle =
+            OPTIONS.iter().filter(|spec| !spec.serves.is_empty() && !spec.serves.iter().any(|name| all.is_on(name)));
         let taken = self.add(&layer.without(&idle.map(|spec| spec.name).collect::<Vec<_>>()));
         self.from_config = self.from_config.over(&taken);
     }
@@ -125,7 +127,8 @@ impl Planner {
             (format!("from {}", config.path.display()), stack.from_config.to_string()),
             (format!("{} brings its own settings", model.name()), stack.from_model.to_string()),
         ];
-        let notices = brought.iter().filter(|(_, what)| !what.is_empty()).map(|(source, what)| format!("{source}: {what}"));
+        let notices =
+            brought.iter().filter(|(_, what)| !what.is_empty()).map(|(source, what)| format!("{source}: {what}"));
         Ok(Layered { settings: stack.settings, tagged_loras, notices: notices.collect() })
     }
 
@@ -140,8 +143,8 @@ impl Planner {
                 stack.add_from_config(&table.only(&PLACES));
                 // With a file of its own, a model of the catalogue keeps the catalogue's settings.
                 if catalogue().named(name).is_some() {
- stack.add(&usual.only(&[MODEL.name]));
-}
+                    stack.add(&usual.only(&[MODEL.name]));
+                }
                 table.clone()
             }
             None => {

@@ -11,9 +11,9 @@ use animaflow_sampler::Sampler;
 use anyhow::Result;
 
 use self::layers::Layered;
+use crate::input::Inputs;
 use crate::metadata::Replays;
 use crate::models::{Model, ModelChoice};
-use crate::input::Inputs;
 use crate::passes;
 use crate::settings::Plain;
 use crate::settings::table::*;
@@ -103,12 +103,18 @@ impl Planner {
         let Layered { settings, tagged_loras, notices } = self.layered(given)?;
         notices.iter().for_each(|line| self.observer.notice(line));
         let job = self.build(&settings, tagged_loras, seed)?;
-        if !job.is_guided() && job.second_pass().is_none_or(|pass| !pass.is_guided()) && given.get("negative").is_some_and(|negative| !negative.is_empty()) {
+        if !job.is_guided()
+            && job.second_pass().is_none_or(|pass| !pass.is_guided())
+            && given.get("negative").is_some_and(|negative| !negative.is_empty())
+        {
             self.observer.notice("at CFG 1 the negative prompt has no effect");
         }
         let texts = [&PROMPT, &NEGATIVE].into_iter().filter_map(|setting| given.get(setting.name));
         for syntax in texts.filter_map(prompt::syntax_of_the_webuis) {
-            self.observer.notice(&format!("{} means something in the WebUIs; here, as in ComfyUI, it is plain text", quote(syntax)));
+            self.observer.notice(&format!(
+                "{} means something in the WebUIs; here, as in ComfyUI, it is plain text",
+                quote(syntax)
+            ));
         }
         if !job.sampler.is_stochastic() && given.get(STEP_NOISE.name).is_some() {
             self.observer.notice(&format!("{} adds no noise, so step-noise has no effect", job.sampler));
@@ -194,7 +200,9 @@ impl Planner {
             None | Some(StepNoise::Cpu) => Ok(None),
             Some(StepNoise::Card(capacity)) => Ok(Some(capacity)),
             Some(StepNoise::ThisCard) => match card_capacity(self.device) {
-                None => bad_input!("step-noise cuda needs a GPU; give cuda:CAPACITY, which `animaflow doctor` shows where there is one"),
+                None => bad_input!(
+                    "step-noise cuda needs a GPU; give cuda:CAPACITY, which `animaflow doctor` shows where there is one"
+                ),
                 capacity => Ok(capacity),
             },
         }

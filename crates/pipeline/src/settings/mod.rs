@@ -111,12 +111,13 @@ impl Settings {
 impl std::fmt::Display for Settings {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         let size = self.get(WIDTH.name).zip(self.get(HEIGHT.name)).map(|(width, height)| format!("{width}x{height}"));
-        let shown = self.iter().filter(|(_, value)| !value.is_empty()).filter_map(|(name, value)| match (name, &size) {
-            ("height", Some(_)) => None,
-            ("width", Some(size)) => Some(format!("size {size}")),
-            ("prompt" | "negative", _) => Some(format!("{name} {value:?}")),
-            _ => Some(format!("{name} {value}")),
-        });
+        let shown =
+            self.iter().filter(|(_, value)| !value.is_empty()).filter_map(|(name, value)| match (name, &size) {
+                ("height", Some(_)) => None,
+                ("width", Some(size)) => Some(format!("size {size}")),
+                ("prompt" | "negative", _) => Some(format!("{name} {value:?}")),
+                _ => Some(format!("{name} {value}")),
+            });
         f.write_str(&shown.collect::<Vec<_>>().join(", "))
     }
 }

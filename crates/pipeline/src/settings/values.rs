@@ -6,7 +6,9 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use animaflow_ops::Precision;
-use animaflow_sampler::{DEGREES, GAMMAS, MARGINS, SHIFTS, STEPS, Sampler, Scheduler, StepCache, WINDOWS, check_sigmas};
+use animaflow_sampler::{
+    DEGREES, GAMMAS, MARGINS, SHIFTS, STEPS, Sampler, Scheduler, StepCache, WINDOWS, check_sigmas,
+};
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::Rectangle;
@@ -187,20 +189,29 @@ pub fn detail(text: &str) -> Result<Option<Area>> {
     match (text.to_lowercase().as_str(), numbers.as_deref()) {
         ("none", _) => Ok(None),
         ("mask", _) => Ok(Some(Area::Mask)),
-        (_, Some(&[x, y, width @ (1..), height @ (1..)])) => Ok(Some(Area::Rectangle(Rectangle { x, y, width, height }))),
-        _ => bail!("{} is not mask, nor a rectangle; write its left, top, width and height in pixels, as 320,96,256,256", quote(text)),
+        (_, Some(&[x, y, width @ (1..), height @ (1..)])) => {
+            Ok(Some(Area::Rectangle(Rectangle { x, y, width, height })))
+        }
+        _ => bail!(
+            "{} is not mask, nor a rectangle; write its left, top, width and height in pixels, as 320,96,256,256",
+            quote(text)
+        ),
     }
 }
 
 /// A file and its strength. `none` takes back the controls of a lower layer.
 pub fn control(text: &str) -> Result<Option<(String, f64)>> {
     let Some((name, strength)) = crate::loras::syntax::setting(text)? else { return Ok(None) };
-    ensure!(strength == strength.model.into() && strength.model.abs() <= 10.0, "a control has one strength, from -10 to 10");
+    ensure!(
+        strength == strength.model.into() && strength.model.abs() <= 10.0,
+        "a control has one strength, from -10 to 10"
+    );
     Ok(Some((name.to_owned(), strength.model)))
 }
 
 pub fn range(text: &str) -> Result<RangeInclusive<f64>> {
-    let (start, end) = text.split_once("..").with_context(|| format!("{} is not a range; write it as 0..0.6", quote(text)))?;
+    let (start, end) =
+        text.split_once("..").with_context(|| format!("{} is not a range; write it as 0..0.6", quote(text)))?;
     let range = share(start)?..=share(end)?;
     ensure!(!range.is_empty(), "{} ends before it starts; write it as 0..0.6", quote(text));
     Ok(range)

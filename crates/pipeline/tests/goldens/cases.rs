@@ -43,7 +43,8 @@ fn check_dit(kit: &Kit, backend: &Backend) -> Result<()> {
         let want = tensors(text(case, "file"));
         let context_file =
             Path::new(text(case, "file")).with_file_name(text(case, "context_from")).with_extension("safetensors");
-        let (x, context) = (want["x"].to_device(backend.device())?, &tensors(context_file.to_str().unwrap())["context"]);
+        let (x, context) =
+            (want["x"].to_device(backend.device())?, &tensors(context_file.to_str().unwrap())["context"]);
         let velocity = kit::velocity(&dit, case, &x, context, Vec::new());
         let what = format!("{} on {}", text(case, "name"), backend.describe());
         assert_close(&what, &velocity, &want["velocity"], tolerance(backend.precision()));

@@ -33,7 +33,12 @@ fn assert_gives_the_golden_velocity(weights: &Weights) -> Result<()> {
     let (backend, want) = (tuned(Precision::F32), tensors("golden/small/dit_odd.safetensors"));
     let (dit, x) = (Dit::load(weights, &backend, Build::default(), None)?, want["x"].to_device(backend.device())?);
     let context = &tensors("golden/small/text_empty.safetensors")["context"];
-    assert_close("velocity", &velocity(&dit, &json!({ "sigma": 0.3 }), &x, context, Vec::new()), &want["velocity"], 1e-5);
+    assert_close(
+        "velocity",
+        &velocity(&dit, &json!({ "sigma": 0.3 }), &x, context, Vec::new()),
+        &want["velocity"],
+        1e-5,
+    );
     Ok(())
 }
 

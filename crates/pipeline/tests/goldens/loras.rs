@@ -21,8 +21,10 @@ fn velocities() -> Result<()> {
     let kit = Kit::small();
     for backend in [Precision::F32, Precision::Bf16, Precision::F16].map(tuned) {
         for case in kit.cases("lora") {
-            let (dit, want) = (Dit::load(&patched(&kit, case)?.0, &backend, Build::default(), None)?, tensors(text(case, "file")));
-            let velocity = kit::velocity(&dit, case, &want["x"].to_device(backend.device())?, &want["context"], Vec::new());
+            let (dit, want) =
+                (Dit::load(&patched(&kit, case)?.0, &backend, Build::default(), None)?, tensors(text(case, "file")));
+            let velocity =
+                kit::velocity(&dit, case, &want["x"].to_device(backend.device())?, &want["context"], Vec::new());
             let what = format!("{} on {}", text(case, "name"), backend.describe());
             assert_close(&what, &velocity, &want["velocity"], tolerance(backend.precision()));
         }

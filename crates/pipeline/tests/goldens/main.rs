@@ -2,6 +2,7 @@
 
 mod cases;
 mod checkpoints;
+mod control;
 mod kit;
 mod loras;
 mod prompts;

@@ -11,6 +11,9 @@ fn addresses_are_read() {
     let cases = [
         ("hf:a/b/c.safetensors", "c.safetensors", "main"),
         ("hf://a/b/c/d.gguf@v1.0", "c/d.gguf", "v1.0"),
+        ("hf://a/b@v2/c/d.gguf", "c/d.gguf", "v2"),
+        ("hf://models/a/b@refs/pr/3/@c.gguf", "@c.gguf", "refs/pr/3"),
+        ("hf://a/b@my%2Fbranch/c.gguf", "c.gguf", "my/branch"),
         ("hf:a/b/@artist.safetensors", "@artist.safetensors", "main"),
         ("hf:a/b/@artist.safetensors@refs/pr/2", "@artist.safetensors", "refs/pr/2"),
     ];

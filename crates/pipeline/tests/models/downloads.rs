@@ -83,14 +83,37 @@ fn a_download_is_announced_and_happens_once() {
 }
 
 #[test]
-fn a_checked_file_is_not_read_again() {
+fn a_file_that_changes_behind_its_size_and_time_is_checked_again() {
     let scene = Scene::new(&[]);
     let link = scene.fetch(&[]).unwrap();
-    // Only reading the file could show this change.
     let modified = link.metadata().unwrap().modified().unwrap();
     fs::write(&link, vec![0; SIZE]).unwrap();
     fs::File::options().write(true).open(&link).unwrap().set_modified(modified).unwrap();
-    assert_eq!(scene.fetch(&[("HF_HUB_OFFLINE", "1")]).unwrap(), link);
+    assert_eq!(scene.fetch(&[("HF_HUB_OFFLINE", "1")]).is_err(), cfg!(unix));
+}
+
+#[test]
+fn the_hub_is_waited_for_as_long_as_it_asks_and_its_own_words_are_shown() {
+    for headers in ["RateLimit: \"resolvers\";r=0;t=1\r\n", "Retry-After: 1\r\n"] {
+        let (scene, start) = (Scene::new(&[Fault::Headers(429, headers)]), std::time::Instant::now());
+        scene.assert_fetches();
+        assert!(start.elapsed().as_secs() >= 1 && scene.machine.notices().concat().contains("asks to wait 1 s"));
+    }
+    assert_fails(
+        Scene::new(&[Fault::Headers(429, "Retry-After: Fri, 31 Dec 2100 23:59:59 GMT\r\n")]).fetch(&[]),
+        &["asks to wait", "run again"],
+    );
+    assert_fails(
+        Scene::new(&[Fault::Headers(403, "X-Error-Message: The quota is used up.\r\n")]).fetch(&[]),
+        &["The quota is used up"],
+    );
+}
+
+#[test]
+fn a_dropped_request_is_sent_again() {
+    let scene = Scene::new(&[]);
+    scene.mock.state().dropped = 2;
+    scene.assert_fetches();
 }
 
 #[test]

@@ -128,11 +128,10 @@ fn a_damaged_file_is_never_replaced_by_a_download() {
 }
 
 #[test]
-fn a_folder_without_anima_says_that_it_takes_the_default() {
+fn a_folder_without_anima_leads_to_no_download() {
     let machine = Machine::new();
     machine.put("models/vae/qwen_image_vae.safetensors", VAE);
-    assert_eq!(machine.find(&machine.choose("models")).unwrap().catalogue_name(), Some("anima-aesthetic-v1.1"));
-    assert_says(&machine.notices()[0], &["no Anima diffusion model", "anima-aesthetic-v1.1"]);
+    assert_bad_input(machine.find(&machine.choose("models")), &["no Anima diffusion model", "--dit aesthetic"]);
 }
 
 #[test]
@@ -141,7 +140,7 @@ fn wrong_options_get_one_line() {
     machine.put("photos/cat.png", b"");
     machine.put("vae.safetensors", VAE);
     let demo = named("demo");
-    assert_bad_input(machine.find(&named("tubro")), &["tubro", "did you mean anima-turbo-v1.1"]);
+    assert_bad_input(machine.find(&named("tubro")), &["tubro", "did you mean turbo"]);
     assert_bad_input(machine.find(&machine.choose("absent")), &["absent", "anima-base-v1.0", "demo"]);
     assert_bad_input(machine.find(&machine.choose("photos")), &["photos", "diffusion_models"]);
     assert_bad_input(machine.find(&machine.choose("vae.safetensors")), &["this is a VAE", "--vae"]);

@@ -17,6 +17,7 @@ pub enum Fault {
     CutAfter(usize),
     StallAfter(usize),
     Status(u16),
+    Headers(u16, &'static str),
     /// With status 200, and this content type.
     ErrorPage(&'static str),
     FlipABit,
@@ -34,6 +35,8 @@ pub struct Request {
 
 #[derive(Default)]
 pub struct State {
+    /// So many requests get no answer at all.
+    pub dropped: usize,
     files: HashMap<String, Vec<u8>>,
     /// Each takes one request for a file's bytes.
     pub faults: VecDeque<Fault>,
@@ -104,6 +107,10 @@ impl Mock {
             authorization: header("authorization"),
         };
         self.state().requests.push(request.clone());
+        if self.state().dropped > 0 {
+            self.state().dropped -= 1;
+            return;
+        }
         let Answer { status, headers, body, fault } = self.answer(&request);
         let head =
             format!("HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: {}\r\n{headers}\r\n", body.len());
@@ -132,6 +139,9 @@ impl Mock {
         };
         match fault {
             Some(Fault::Status(status)) => return Answer::page(status, "text/html"),
+            Some(Fault::Headers(status, headers)) => {
+                return Answer { headers: headers.into(), ..Answer::page(status, "") };
+            }
             Some(Fault::ErrorPage(kind)) => return Answer::page(200, kind),
             Some(Fault::FlipABit) => *body.last_mut().unwrap() ^= 1,
             _ => {}

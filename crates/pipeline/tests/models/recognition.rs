@@ -28,7 +28,7 @@ fn names_aliases_and_addresses_choose_an_entry() {
     let address = "hf:circlestone-labs/Anima/split_files/diffusion_models/anima-turbo-v1.1.safetensors";
     for name in ["anima-turbo-v1.1", "Turbo", address] {
         let model = machine.find(&named(name)).unwrap();
-        assert_eq!((model.catalogue_name(), model.settings()), (Some("anima-turbo-v1.1"), &turbo_settings()[..]));
+        assert_eq!((model.catalogue_name(), model.distilled()), (Some("anima-turbo-v1.1"), &turbo_settings()[..]));
     }
     assert_eq!(machine.find(&ModelChoice::default()).unwrap().name(), "anima-aesthetic-v1.1");
     for entry in &catalogue().entries {
@@ -44,7 +44,7 @@ fn a_file_is_known_by_its_hash_and_not_by_its_name() {
     let find = |choice: &ModelChoice| Model::find_in(&catalogue, &machine.hub(&[]), choice, &machine).unwrap();
     machine.put("renamed.safetensors", DIT);
     let model = find(&machine.choose("renamed.safetensors"));
-    assert_eq!((model.name(), model.settings()), ("anima-turbo-v1.1", &turbo_settings()[..]));
+    assert_eq!((model.name(), model.distilled()), ("anima-turbo-v1.1", &turbo_settings()[..]));
 
     machine.put("anima-turbo-v1.1.safetensors", &retrained(DIT));
     let model = find(&machine.choose("anima-turbo-v1.1.safetensors"));

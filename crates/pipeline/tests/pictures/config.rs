@@ -35,7 +35,8 @@ fn version_1_is_read_however_it_was_saved() {
     let utf16 = format!("\u{feff}{VERSION_1}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     for bytes in [VERSION_1.into(), format!("\u{feff}{}", VERSION_1.replace('\n', "\r\n")).into_bytes(), utf16] {
         let config = read(&studio, &bytes).unwrap();
-        let defaults = [("model", "demo"), ("steps", "17"), ("sampler", "euler"), ("size", "64x32"), ("negative", "猫")];
+        let defaults =
+            [("model", "demo"), ("steps", "17"), ("sampler", "euler"), ("size", "64x32"), ("negative", "猫")];
         assert_eq!(config.defaults, Settings::from_pairs(defaults).unwrap());
         assert_eq!(config.folders.loras, ["loras", "more"].map(|name| studio.folder.path().join(name)));
         let options: Vec<_> = config.options.iter().map(|option| (option.name, option.value.clone())).collect();

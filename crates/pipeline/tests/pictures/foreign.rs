@@ -40,7 +40,7 @@ fn a1111s_parameters() {
         assert_eq!(metadata.unsupported.len(), 4);
         assert_says(
             &metadata.unsupported.join("\n"),
-            &["Clip skip \"2\"", "ADetailer prompt", "on a GPU", "noise that er_sde adds"],
+            &["LoRA \"other\"", "ADetailer prompt", "on a GPU", "noise that er_sde adds"],
         );
     }
 }
@@ -62,7 +62,45 @@ fn a1111s_hires_fix_and_older_sampler_names() {
         ("steps", "20"),
     ];
     assert_eq!(settings(&metadata), expected);
-    assert_eq!(metadata.unsupported, ["Hires upscaler \"R-ESRGAN 4x+\""]);
+    assert_eq!((&*metadata.files["upscaler"].name, metadata.unsupported), ("R-ESRGAN 4x+", vec![]));
+}
+
+#[test]
+fn other_savers_parameters_are_read_and_only_what_changes_the_picture_is_named() {
+    let cases = [
+        "CFG scale: 3.500000, Guidance: 3.500000, Eta: 0.000000, Model: , RNG: cpu, Sampler: dpmpp_2m karras, TE: q.gguf, Unet: m.gguf, VAE: a_vae.sft",
+        "CFG scale: 3.5, Sampler: dpmpp_2m_karras, Model: m, Module 1: q, Module 2: a_vae, Clip skip: 2, Version: ComfyUI",
+        "CFG scale: 3.5, Sampler: DPM++ 2M Karras, Schedule type: Automatic, Model: m, Module 1: a_vae, Module 2: q, RNG: CPU",
+    ];
+    for line in cases {
+        let metadata = metadata_of("parameters", &format!("cat\nSteps: 9, {line}")).unwrap();
+        assert_eq!(["cfg", "sampler", "scheduler"].map(|name| &metadata.settings[name]), ["3.5", "dpmpp_2m", "karras"]);
+        assert_eq!(["dit", "text-encoder", "vae"].map(|role| &metadata.files[role].name[..1]), ["m", "q", "a"]);
+        assert_eq!(metadata.unsupported, [""; 0], "{line}");
+    }
+}
+
+#[test]
+fn loras_without_a_tag_are_listed_or_named() {
+    let read = |line: &str| metadata_of("parameters", &format!("cat\nSteps: 9, RNG: CPU, {line}")).unwrap();
+    let resource = r#"Civitai resources: [{"type": "lora", "weight": 0.7, "modelName": "Ink Wash"}]"#;
+    let both = read(&format!(r#"Hashes: {{"LORA:ink": "0123456789"}}, {resource}"#));
+    assert_eq!((&*both.loras[0].file.name, both.loras[0].strength.model, both.unsupported.len()), ("ink", 0.7, 0));
+    assert_says(&read(resource).unsupported.concat(), &["Ink Wash"]);
+    assert_says(&read(r#"Lora hashes: "ink: 0123456789ab""#).unsupported.concat(), &["ink", "strength"]);
+}
+
+#[test]
+fn prompt_syntax_of_the_webuis_is_named() {
+    for (prompt, named) in [
+        ("a [cat:dog:0.5]", Some("[cat:dog:0.5]")),
+        ("[dim] cat", Some("[dim]")),
+        ("cat BREAK dog", Some("BREAK")),
+        (r"a \[cat\] and BREAKFAST", None),
+    ] {
+        let metadata = metadata_of("parameters", &format!("{prompt}\nSteps: 9, Seed: 1, RNG: CPU")).unwrap();
+        assert_eq!(metadata.unsupported.first().and_then(|line| line.split('"').nth(1)), named);
+    }
 }
 
 #[test]
@@ -126,10 +164,7 @@ fn loras_are_read_in_order_and_whatever_else_shapes_the_picture_is_named() {
     let metadata = metadata_of("prompt", &graph_with(nodes, &inputs)).unwrap();
     let loras: Vec<_> = metadata.loras.iter().map(|lora| (&*lora.file.name, lora.strength.model)).collect();
     assert_eq!(loras, [("ink.safetensors", 0.8), ("oil.safetensors", 1.0)]);
-    assert_says(
-        &metadata.unsupported.join("\n"),
-        &["TeaCache", "Seed (custom)", "the seed", "lcm", "strength_clip", "batch_size"],
-    );
+    assert_says(&metadata.unsupported.join("\n"), &["TeaCache", "Seed (custom)", "the seed", "lcm", "batch_size"]);
     assert!(!metadata.settings.contains_key("seed") && !metadata.settings.contains_key("sampler"));
 }
 
@@ -148,10 +183,14 @@ fn a_second_sampler_on_the_enlarged_picture_is_hires() {
         ("c", "denoise", json!(0.3)),
         ("c", "steps", json!(9)),
         ("c", "cfg", json!(2)),
+        ("c", "seed", json!(5)),
     ];
     let metadata = metadata_of("prompt", &graph_with(nodes, &inputs)).unwrap();
-    assert_eq!(settings(&metadata)[1..4], [("hires", "1.5"), ("hires-denoise", "0.3"), ("hires-steps", "9")]);
-    assert_eq!(metadata.unsupported, ["the second pass's own cfg"]);
+    assert_eq!(
+        settings(&metadata)[1..5],
+        [("hires", "1.5"), ("hires-cfg", "2"), ("hires-denoise", "0.3"), ("hires-steps", "9")]
+    );
+    assert_eq!(metadata.unsupported, ["the second pass's own seed"]);
 }
 
 #[test]

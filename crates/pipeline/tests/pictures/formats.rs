@@ -19,7 +19,9 @@ fn pixels_profile_and_texts_come_back() {
     let fading = DynamicImage::from(RgbaImage::from_fn(33, 17, |x, y| Rgba([200, 4 * y as u8, 90, 7 * x as u8])));
     let profile = moxcms::ColorProfile::new_display_p3().encode().unwrap();
     let stored = [("parameters", TEXT.to_owned()), ("prompt", "{\"a\": \"猫:\"}".to_owned())];
-    for (format, quality, most) in [(Format::Png, 1, 0), (Format::Webp, 100, 0), (Format::Webp, 90, 8), (Format::Jpeg, 90, 8)] {
+    for (format, quality, most) in
+        [(Format::Png, 1, 0), (Format::Webp, 100, 0), (Format::Webp, 90, 8), (Format::Jpeg, 90, 8)]
+    {
         for pixels in [fading.clone(), fading.to_rgb8().into()] {
             let extras = Extras { profile: Some(&profile), texts: &stored };
             let file = codec::encode(&pixels, Encoding { format, quality: Quality(quality) }, extras).unwrap();

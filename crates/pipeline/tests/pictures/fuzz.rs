@@ -57,7 +57,8 @@ fn check(keyword: &str, text: &str) -> bool {
 #[test]
 fn mutated_text() {
     let mut random = Rng::with_seed(6);
-    for (keyword, text) in [("animaflow", RECORD), ("parameters", PARAMETERS), ("prompt", GRAPH)] {
+    let tangled = &*crate::graphs::tangled();
+    for (keyword, text) in [("animaflow", RECORD), ("parameters", PARAMETERS), ("prompt", GRAPH), ("prompt", tangled)] {
         let read = (0..1000).filter(|_| check(keyword, &mutated(text, &mut random))).count();
         assert!((20..1000).contains(&read), "{read} of the {keyword} texts were read");
     }
@@ -118,17 +119,24 @@ fn sizes_past_the_limits_are_refused() {
     encoder.add_ztxt_chunk("prompt".to_owned(), vast).unwrap();
     encoder.write_header().unwrap().write_image_data(&[0]).unwrap();
     assert_says(&error(Metadata::from_file(Cursor::new(packed))), &["limit of 16 MiB"]);
-    let nodes: Value = (0..10_001).map(|id| (id.to_string(), json!({}))).collect();
+    let nodes: Value = (0..10_001).map(|id| (id.to_string(), json!({ "class_type": "Note" }))).collect();
     assert_says(&error(metadata_of("prompt", &nodes.to_string())), &["limit of 10000 nodes"]);
+    let join = |n: usize| json!({"class_type": "StringConcatenate", "inputs": {"string_a": [format!("j{n}"), 0], "string_b": [format!("j{n}"), 0], "delimiter": "x"}});
+    let mut doubling: Value = (0..60).map(|n| (format!("j{n}"), join(n + 1))).collect();
+    doubling["j60"] = json!({"class_type": "PrimitiveString", "inputs": {"value": "cat"}});
+    let circle = json!({"j0": {"class_type": "Reroute", "inputs": {"": ["j0", 0]}}});
+    for nodes in [doubling, circle] {
+        assert_says(
+            &error(metadata_of("prompt", &graph_with(nodes, &[("9:1", "seed", json!(["j0", 0]))]))),
+            &["in a circle", "64 MiB"],
+        );
+    }
     let loras = "<lora:ink>".repeat(65);
     assert_says(
         &error(metadata_of("parameters", &format!("{loras}\nSteps: 2, Seed: 1, Shift: 3"))),
         &["over 64 LoRAs"],
     );
     let deep = "[".repeat(100_000);
-    assert_says(
-        &error(metadata_of("prompt", &format!(r#"{{"1": {{"inputs": {{"a": {deep}"#))),
-        &["not a ComfyUI graph"],
-    );
+    assert_says(&error(metadata_of("prompt", &format!(r#"{{"1": {{"inputs": {{"a": {deep}"#))), &["no ComfyUI graph"]);
     assert!(check("parameters", &format!("Steps: 2, Seed: 1, Deep: {deep}")));
 }

@@ -80,7 +80,7 @@ fn the_config_beats_the_catalogue_and_says_what_it_gave() {
 fn the_config_adds_nothing_to_a_repeated_picture() {
     let mut studio = Studio::new();
     let png = &*studio.save("a.png", &[("size", "16x16")]);
-    let webui = &*studio.write("b.png", &png_with(16, &[("parameters", "cat\nSteps: 7, Model: demo")]));
+    let webui = &*studio.write("b.png", &png_with(16, &[("parameters", "cat\nSteps: 7, Seed: 1, Model: demo")]));
     studio.write("ink.safetensors", &lora(1.0));
     let config = "model = 'demo'\nlora = 'ink.safetensors:0.5'\nhires = 1.5\nshift = 5\n[model.demo]\nstep-cache = 3";
     assert_eq!(studio.plan_with(config, &[CAT]).unwrap().loras.len(), 1);

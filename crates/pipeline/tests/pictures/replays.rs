@@ -198,7 +198,8 @@ fn a_finished_picture_is_repainted_at_its_own_size() {
     let png = &*studio.save("a.png", &[("size", "16x24"), ("hires", "2"), ("hires-steps", "1")]);
     let mask = &*studio.put("mask.png", mask(32, 48, |x, _| x > 8));
     let edited = &*studio.put("edited.png", speckled(32, 48));
-    let cases: [Pairs; 3] = [&[("image", png), ("mask", mask)], &[("image", edited), ("mask", mask)], &[("image", png)]];
+    let cases: [Pairs; 3] =
+        [&[("image", png), ("mask", mask)], &[("image", edited), ("mask", mask)], &[("image", png)]];
     for case in cases {
         let job = studio.plan(&[&[("from", png)], case].concat()).unwrap();
         assert_eq!((job.width, job.height, job.hires), (32, 48, None));

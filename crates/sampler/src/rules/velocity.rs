@@ -63,8 +63,7 @@ pub fn guided_wls(sigmas: &[f64], i: usize, Guided { snr, trust }: Guided) -> St
     let (from, to) = (sigmas[i], sigmas[i + 1]);
     let length = to - from;
     let moment = snr.antiderivative(to) - snr.antiderivative(from) - length * snr.at(from);
-    let slope_term =
-        |newer: f64, older: f64| scaled(&[1.0, -1.0], moment / (snr.at(newer) - snr.at(older)));
+    let slope_term = |newer: f64, older: f64| scaled(&[1.0, -1.0], moment / (snr.at(newer) - snr.at(older)));
 
     let behind = if i == 0 { Vec::new() } else { slope_term(from, sigmas[i - 1]) };
     let predictor = Blend { guidance: scaled(&behind, trust - 1.0), ..Blend::new(1.0, add(&[length], 1.0, &behind)) };

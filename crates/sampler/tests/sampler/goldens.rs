@@ -216,3 +216,30 @@ fn pytorch_noise() {
         }
     }
 }
+
+#[test]
+fn a_cards_noise_equals_what_real_cards_printed() {
+    let file = std::fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/../../testdata/card_noise.json")).unwrap();
+    let cases: Value = serde_json::from_slice(&file).unwrap();
+    for (kind, tolerance) in [("published", 1e-4), ("computed", 2e-6)] {
+        for case in list(&cases[kind]) {
+            let whole = |key: &str| case[key].as_u64().unwrap();
+            let mut noise = animaflow_sampler::CardNoise::new(whole("seed"), whole("capacity") as u32);
+            let drawn = (0..=whole("draw"))
+                .map(|_| NoiseSource::draw(&mut noise, &[whole("n") as usize], &Device::Cpu).unwrap())
+                .last()
+                .unwrap()
+                .to_vec1::<f32>()
+                .unwrap();
+            let (mean, deviation) = (case["mean"].as_f64().unwrap_or(0.0), case["std"].as_f64().unwrap_or(1.0));
+            for (index, want) in floats(&case["index"]).into_iter().zip(floats(&case["value"])) {
+                assert!((mean + deviation * f64::from(drawn[index as usize]) - want).abs() < tolerance, "{case}");
+            }
+            assert!(
+                case["sum"]
+                    .as_f64()
+                    .is_none_or(|sum| (drawn.iter().copied().map(f64::from).sum::<f64>() - sum).abs() < 0.05)
+            );
+        }
+    }
+}

@@ -158,7 +158,10 @@ impl Entry {
     pub fn try_set(&mut self, key: Key, value: &str) -> Result<()> {
         ensure!(key.is_repeatable() || !self.has(key), "{} is given twice; keep one", key.name());
         match key {
-            Key::Setting(spec) if *spec == *SAMPLER && let Some((sampler, scheduler)) = values::joined_sampler(value) => {
+            Key::Setting(spec)
+                if *spec == *SAMPLER
+                    && let Some((sampler, scheduler)) = values::joined_sampler(value) =>
+            {
                 self.settings.set(spec.name, &sampler.to_string())?;
                 self.try_set(Key::Setting(&SCHEDULER), &scheduler.to_string())?;
             }

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use animaflow_pipeline::{Job, Planner, Settings, draw_seed};
 use animaflow_pipeline::codec::Format;
+use animaflow_pipeline::{Job, Planner, Settings, draw_seed};
 use anyhow::{Context, Result};
 use serde_json::Value;
 
@@ -104,7 +104,8 @@ impl Expander {
         // Only removing the list would leave that of a `from`.
         let own = Settings::from_pairs(entry.has_no_loras.then_some(("lora", "none")))?.over(&entry.settings);
         let settings = own.over(&self.lower);
-        let output = output(entry.output.as_ref().or(self.file_defaults.output.as_ref()), self.format).context("output")?;
+        let output =
+            output(entry.output.as_ref().or(self.file_defaults.output.as_ref()), self.format).context("output")?;
         let wildcards = entry.wildcards.or(self.wildcards).or(self.file_defaults.wildcards).unwrap_or_default();
         let given_seed = settings.seed();
         let is_fresh = self.is_stream && settings.get("seed").is_some();
@@ -118,7 +119,15 @@ impl Expander {
         let said = own.over(&self.file_defaults.settings);
         let plan = |(job, texts): (Job, Settings)| {
             let output = tell_apart(&output, &job, count > 1, by_text);
-            Planned { line: entry.line, id: entry.id.clone(), job, output, format: self.format, said: texts.over(&said), seed_is_drawn }
+            Planned {
+                line: entry.line,
+                id: entry.id.clone(),
+                job,
+                output,
+                format: self.format,
+                said: texts.over(&said),
+                seed_is_drawn,
+            }
         };
         Ok(jobs.into_iter().map(plan).collect())
     }
@@ -137,7 +146,9 @@ impl Expander {
 fn output(name: Option<&String>, format: Format) -> Result<Output> {
     Ok(match name {
         None => Output::Automatic,
-        Some(folder) if folder.ends_with(['/', '\\']) => Output::Beside(Name::new(&format!("{folder}picture"), format)?),
+        Some(folder) if folder.ends_with(['/', '\\']) => {
+            Output::Beside(Name::new(&format!("{folder}picture"), format)?)
+        }
         Some(name) => Output::Named(Name::new(name, format)?),
     })
 }

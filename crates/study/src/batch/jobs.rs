@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use animaflow_pipeline::{Blame, Job, Planner, Settings, bad_input, draw_seed};
 use animaflow_pipeline::settings::table::FROM;
+use animaflow_pipeline::{Blame, Job, Planner, Settings, bad_input, draw_seed};
 use anyhow::Result;
 
 use super::Wildcards;
@@ -13,7 +13,12 @@ use crate::run::digest;
 
 /// The jobs that `settings` ask for, `count` of them for each combination, as a line of a prompt file would give them.
 /// The prompts of a `from` are not expanded again. Each job comes with those of its texts that were.
-pub fn jobs(settings: &Settings, wildcards: Wildcards, folders: &[PathBuf], planner: &mut Planner) -> Result<Vec<(Job, Settings)>> {
+pub fn jobs(
+    settings: &Settings,
+    wildcards: Wildcards,
+    folders: &[PathBuf],
+    planner: &mut Planner,
+) -> Result<Vec<(Job, Settings)>> {
     let texts = Texts::parse(settings, wildcards, &mut Library::new(folders), planner).blame_input()?;
     let seed = texts.seed.unwrap_or_else(draw_seed);
     let jobs = texts.jobs(settings.clone(), seed, texts.count, planner, &mut { Allowance::FULL })?;
@@ -57,7 +62,12 @@ pub struct Texts {
 }
 
 impl Texts {
-    pub fn parse(settings: &Settings, wildcards: Wildcards, library: &mut Library, planner: &mut Planner) -> Result<Self> {
+    pub fn parse(
+        settings: &Settings,
+        wildcards: Wildcards,
+        library: &mut Library,
+        planner: &mut Planner,
+    ) -> Result<Self> {
         let foreseen = planner.foresee(settings)?;
         let written = if settings.value(&FROM).flatten().is_some() { settings } else { &foreseen };
         let mut each = Vec::new();
@@ -79,7 +89,9 @@ impl Texts {
     ) -> Result<Vec<(Job, Settings)>> {
         let ways = self.each.iter().fold(1, |ways: u64, (.., template)| ways.saturating_mul(template.ways));
         if self.wildcards == Wildcards::All && ways == u64::MAX {
-            bad_input!("--wildcards all cannot list so many combinations, nor {{2$$...}} of nested choices; use fewer, or random");
+            bad_input!(
+                "--wildcards all cannot list so many combinations, nor {{2$$...}} of nested choices; use fewer, or random"
+            );
         }
         let mut expanded = Settings::default();
         let combinations = if self.wildcards == Wildcards::All { ways } else { 1 };

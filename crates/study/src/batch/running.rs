@@ -14,11 +14,11 @@ impl PromptFile {
     /// Makes the pictures that the folder lacks.
     pub fn make(&self, defaults: &Defaults, root: &Path, run: &Run) -> Result<()> {
         let check = |plan: &Plan| run.engine().and_then(|mut engine| plan.check(&mut engine).map(|()| engine));
-        let (folder, plan, mut engine) =
-            run.open(root, |seed, planner| self.plan(defaults, seed, planner), check)?;
+        let (folder, plan, mut engine) = run.open(root, |seed, planner| self.plan(defaults, seed, planner), check)?;
         let tasks = plan.into_tasks(run.observer.clone())?;
         let (own, others): (_, Vec<_>) = (0..tasks.len()).partition(|&index| run.part().owns(index));
-        let summary = gallery::kept(&folder, &tasks, run, |run| run.make(&folder, &mut engine, (&tasks, own), |_, _| Ok(())))?;
+        let summary =
+            gallery::kept(&folder, &tasks, run, |run| run.make(&folder, &mut engine, (&tasks, own), |_, _| Ok(())))?;
         let is_lacking = |task: &&Task| run.done(&folder, task).is_none() && !run.leaves_deleted(&folder, task);
         let lacking = others.iter().map(|&index| &tasks[index]).filter(is_lacking).count();
         run.observer.notice(&match (run.shard, lacking + summary.failed) {

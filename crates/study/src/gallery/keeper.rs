@@ -43,7 +43,8 @@ fn keep(folder: &RunFolder, tasks: &[Task], pictures: &Receiver<(Task, Made)>, o
     let root = folder.root();
     let keys: Vec<_> = tasks.iter().map(Task::key).collect();
     // Shards agree on this. Each stream is a plan of its own.
-    let plan = if tasks.is_empty() { fastrand::u32(..) } else { digest(keys.iter().map(|key| key.to_le_bytes())) as u32 };
+    let plan =
+        if tasks.is_empty() { fastrand::u32(..) } else { digest(keys.iter().map(|key| key.to_le_bytes())) as u32 };
     let positions: HashMap<_, _> = keys.into_iter().zip(0..).collect();
     let mut arrivals = 0..;
     let mut card = |(task, made): (Task, Made)| {

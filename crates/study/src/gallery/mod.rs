@@ -11,8 +11,8 @@ mod thumbnail;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use animaflow_pipeline::{Event, Observer, bad_input};
 use animaflow_pipeline::codec::Format;
+use animaflow_pipeline::{Event, Observer, bad_input};
 use anyhow::Result;
 use rayon::prelude::*;
 use walkdir::{DirEntry, WalkDir};
@@ -38,7 +38,8 @@ pub fn survey(root: &Path, observer: &dyn Observer) -> Result<Vec<PathBuf>> {
     }
     // The shelf is let go meanwhile, so that a batch in the same folder does not wait.
     let known: HashMap<_, _> = Shelf::open(root)?.cards.into_iter().map(|card| (card.file, card.id)).collect();
-    let is_known = |file: &String| known.get(file).is_some_and(|id| Card::id_of(root, file).is_ok_and(|now| now == *id));
+    let is_known =
+        |file: &String| known.get(file).is_some_and(|id| Card::id_of(root, file).is_ok_and(|now| now == *id));
     let read = |file: &String| {
         Card::read(root, file).inspect_err(|error| observer.notice(&format!("{error:#}; it is left out"))).ok()
     };
@@ -69,7 +70,9 @@ fn pictures_in(root: &Path, observer: &dyn Observer) -> Result<Vec<String>> {
         if is_picture(entry.path()) {
             match entry.path().strip_prefix(root)?.iter().map(|part| part.to_str()).collect::<Option<Vec<_>>>() {
                 Some(parts) => files.push(parts.join("/")),
-                None => observer.notice(&format!("{:?} is left out, as its name is not UTF-8; rename it", entry.path())),
+                None => {
+                    observer.notice(&format!("{:?} is left out, as its name is not UTF-8; rename it", entry.path()))
+                }
             }
         }
         if files.len() > MOST_PICTURES {

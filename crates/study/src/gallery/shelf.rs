@@ -39,7 +39,8 @@ pub struct Shelf<'a> {
 impl<'a> Shelf<'a> {
     pub fn open(root: &'a Path) -> Result<Self> {
         let state = root.join(STATE);
-        let lock = fs::create_dir_all(&state).and_then(|()| File::options().append(true).read(true).create(true).open(state.join("lock")));
+        let lock = fs::create_dir_all(&state)
+            .and_then(|()| File::options().append(true).read(true).create(true).open(state.join("lock")));
         let lock = lock.with_context(|| format!("cannot write in {}", root.display())).blame_input()?;
         // Where the file system has no locks, the next run adds the cards that were lost.
         let _ = lock.lock();
@@ -63,10 +64,11 @@ impl<'a> Shelf<'a> {
         let mut new: HashMap<_, _> = new.into_iter().map(|card| (card.file.clone(), card)).collect();
         let follow = |old: Card| {
             let id = old.id.clone();
-            let now = new.remove(&old.file).or_else(|| match root.join(&old.file).metadata().ok()?.len() == old.bytes {
-                true => Some(old),
-                false => Card::read(root, &old.file).ok(),
-            });
+            let now =
+                new.remove(&old.file).or_else(|| match root.join(&old.file).metadata().ok()?.len() == old.bytes {
+                    true => Some(old),
+                    false => Card::read(root, &old.file).ok(),
+                });
             if now.as_ref().is_none_or(|now| now.id != id) {
                 thumbnail::remove(root, &id);
             }
@@ -117,7 +119,8 @@ impl<'a> Shelf<'a> {
         loop {
             let path = self.root.join(&name);
             let is_ours = |found: &String| self.ours.get(&name).is_some_and(|ours| ours.contains(found));
-            let ours = path.is_file().then(|| fs::read(&path).ok()).flatten().map(|bytes| stamp(&bytes)).filter(is_ours);
+            let ours =
+                path.is_file().then(|| fs::read(&path).ok()).flatten().map(|bytes| stamp(&bytes)).filter(is_ours);
             if ours.is_some() || path.symlink_metadata().is_err() {
                 if number > 1 {
                     let theirs = self.root.join(wanted);
@@ -147,7 +150,11 @@ impl Stored {
             Self { format, ..Self::default() }
         });
         if stored.format > FORMAT {
-            bad_input!("{} has format {} and this release reads {FORMAT}; update animaflow", path.display(), stored.format);
+            bad_input!(
+                "{} has format {} and this release reads {FORMAT}; update animaflow",
+                path.display(),
+                stored.format
+            );
         }
         Ok(stored)
     }

@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::Path;
 
+use animaflow_pipeline::codec::{self, Encoding, Extras, Format, Quality};
 use animaflow_pipeline::{Observer, files};
 use anyhow::Result;
-use animaflow_pipeline::codec::{self, Encoding, Extras, Format, Quality};
 
 use super::STATE;
 use crate::viewer::Card;

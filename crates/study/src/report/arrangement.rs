@@ -65,7 +65,8 @@ impl Grid<'_> {
             let width = self.cells(&columns);
             let whole = (width <= MOST_COLUMNS).then_some(None);
             let wrapped = (width > SHORT_ROW).then(|| Some(self.square_wrap(&rows, &columns)));
-            let way = move |wrap| Arrangement { sheets: Vec::new(), rows: rows.clone(), columns: columns.clone(), wrap };
+            let way =
+                move |wrap| Arrangement { sheets: Vec::new(), rows: rows.clone(), columns: columns.clone(), wrap };
             whole.into_iter().chain(wrapped).map(way)
         });
         ways.min_by(|a, b| self.awkwardness(a).total_cmp(&self.awkwardness(b))).unwrap_or_default()

@@ -26,7 +26,9 @@ const JPEG_QUALITY: u8 = 90;
 
 pub fn page(results: &Results, panels: &[Panel], layout: &Layout) -> Result<String> {
     let (mut cards, mut numbers) = (Vec::new(), HashMap::new());
-    for entry in layout.sheets.iter().flat_map(|sheet| &sheet.rows).flat_map(|row| &row.tiles).filter_map(|tile| tile.entry) {
+    for entry in
+        layout.sheets.iter().flat_map(|sheet| &sheet.rows).flat_map(|row| &row.tiles).filter_map(|tile| tile.entry)
+    {
         if let (Some(made), false) = (results.entries[entry].made(), numbers.contains_key(&entry)) {
             numbers.insert(entry, cards.len());
             cards.push(Card::of_job(results.folder, results.entries[entry].job, made)?);
@@ -34,7 +36,11 @@ pub fn page(results: &Results, panels: &[Panel], layout: &Layout) -> Result<Stri
     }
     let sheets = layout.sheets.iter().map(|sheet| {
         let thumbnails = Thumbnails::read(sheet)?;
-        let rows = sheet.rows.par_iter().map(|row| gallery_row(results, row, &thumbnails, &numbers)).collect::<Result<Vec<_>>>()?;
+        let rows = sheet
+            .rows
+            .par_iter()
+            .map(|row| gallery_row(results, row, &thumbnails, &numbers))
+            .collect::<Result<Vec<_>>>()?;
         Ok(context! { head => sheet.head.join(", "), columns => sheet.columns.clone(), rows })
     });
     let failures = results.entries.iter().filter_map(|entry| {

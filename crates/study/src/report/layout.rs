@@ -132,7 +132,9 @@ impl<'a> Tiler<'a> {
         }
         let shown = self.results.metrics.iter().filter(|&&metric| metric != Metric::Psnr);
         caption.extend(
-            shown.filter_map(|&metric| Some(format!("{} {}", metric.title(), rounded(metric, entry.scores.get(metric)?)))),
+            shown.filter_map(|&metric| {
+                Some(format!("{} {}", metric.title(), rounded(metric, entry.scores.get(metric)?)))
+            }),
         );
         self.of_entry(index, caption)
     }

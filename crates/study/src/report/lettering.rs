@@ -108,7 +108,7 @@ impl Lettering {
             let mut pen = point(left as f32, ((top + row * self.line_height()) as f32 + self.0[0].ascent()).round());
             for letter in line.chars() {
                 let font = self.font_of(letter);
-let glyph = font.glyph_id(visible(letter)).with_scale_and_position(font.scale(), pen);
+                let glyph = font.glyph_id(visible(letter)).with_scale_and_position(font.scale(), pen);
                 pen.x += self.advance(letter);
                 let Some(outline) = font.outline_glyph(glyph) else { continue };
                 let corner = outline.px_bounds().min;

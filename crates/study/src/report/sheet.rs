@@ -66,7 +66,8 @@ fn draw(sheet: &Sheet, title: &[String], fonts: &Fonts) -> Result<Vec<u8>> {
     let column_heads: Vec<_> = sheet.columns.iter().map(|head| wrap(head, column, 4)).collect();
     let heads_top = 3 * GAP + title.len() as u32 * line;
     let top = heads_top + tallest(&column_heads) + GAP / 2;
-    let captions: Vec<_> = sheet.rows.iter().flat_map(|row| &row.tiles).map(|tile| wrap(&tile.caption, column, 2)).collect();
+    let captions: Vec<_> =
+        sheet.rows.iter().flat_map(|row| &row.tiles).map(|tile| wrap(&tile.caption, column, 2)).collect();
     let row_height = (tile_height + tallest(&captions)).max(tallest(&row_heads)) + GAP;
     let height = top + sheet.rows.len() as u32 * row_height;
 

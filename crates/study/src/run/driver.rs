@@ -96,8 +96,11 @@ impl Run<'_> {
     /// The task's picture, if nothing about it remains to be done.
     pub(crate) fn done(&self, folder: &RunFolder, task: &Task) -> Option<Made> {
         let has_its_name = |made: &Made| !self.save.overwrite || made.file == task.name.as_str();
-        let has_its_companions = |made: &Made| self.save.companions().all(|kind| folder.companion(made, kind).is_some());
-        folder.made(task).filter(|made| made.form == Some(Form::of(self.save, task)) && has_its_name(made) && has_its_companions(made))
+        let has_its_companions =
+            |made: &Made| self.save.companions().all(|kind| folder.companion(made, kind).is_some());
+        folder.made(task).filter(|made| {
+            made.form == Some(Form::of(self.save, task)) && has_its_name(made) && has_its_companions(made)
+        })
     }
 
     pub(crate) fn leaves_deleted(&self, folder: &RunFolder, task: &Task) -> bool {
@@ -185,7 +188,9 @@ impl Run<'_> {
             Work::Done(made) => Ok((made, false)),
             // Another process, or an equal task just before this one, may have been quicker.
             Work::Save(_) if let Some(made) = self.done(folder, &task) => Ok((made, false)),
-            Work::Save(picture) => folder.ensure_in_place().and_then(|()| Ok((store(folder, &task, &picture, self.save)?, true))),
+            Work::Save(picture) => {
+                folder.ensure_in_place().and_then(|()| Ok((store(folder, &task, &picture, self.save)?, true)))
+            }
         });
         let origin = task.origin.clone();
         let (made, is_new) = match stored {

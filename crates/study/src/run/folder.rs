@@ -5,8 +5,8 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use animaflow_pipeline::{Blame, Companion, SaveOptions, Timings, bad_input, draw_seed, files};
 use animaflow_pipeline::codec::{Encoding, Format};
+use animaflow_pipeline::{Blame, Companion, SaveOptions, Timings, bad_input, draw_seed, files};
 use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -186,7 +186,10 @@ impl RunFolder {
     pub fn made(&self, task: &Task) -> Option<Made> {
         self.records(task).find_map(|made| {
             let bytes = made.png.contents(&self.path(&made))?;
-            Some(Made { form: made.form.or_else(|| Some(Form { metadata: png_has_text(&bytes), quality: None })), ..made })
+            Some(Made {
+                form: made.form.or_else(|| Some(Form { metadata: png_has_text(&bytes), quality: None })),
+                ..made
+            })
         })
     }
 
@@ -217,7 +220,8 @@ impl RunFolder {
     pub(super) fn record_done(&self, task: &Task) -> Result<()> {
         let done = self.record_path("done", task);
         files::remove(&self.record_path("failed", task))?;
-        match fs::create_dir_all(self.state("done")).and_then(|()| fs::rename(self.record_path("writing", task), &done)) {
+        match fs::create_dir_all(self.state("done")).and_then(|()| fs::rename(self.record_path("writing", task), &done))
+        {
             // Another process has finished the same task.
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             result => result.with_context(|| format!("cannot write {}", done.display())),

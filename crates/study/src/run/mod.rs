@@ -13,9 +13,9 @@ mod shard;
 mod store;
 mod task;
 
-pub(crate) use self::driver::Summary;
 pub use self::answer::{Origin, Saved, describe};
 pub use self::driver::Run;
+pub(crate) use self::driver::Summary;
 pub(crate) use self::fingerprint::Fingerprint;
 pub use self::folder::{Made, RunFolder, Status, Terms};
 pub use self::identity::{Identifier, JobId, Weights};

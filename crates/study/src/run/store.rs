@@ -12,7 +12,8 @@ pub fn store(folder: &RunFolder, task: &Task, picture: &Picture, options: SaveOp
     let options = options.for_name(task.name.as_str().as_ref());
     let encoded = picture.encode(options)?;
     let companions = options.companions().map(|kind| Ok((kind, kind.encode(picture)?))).collect::<Result<Vec<_>>>()?;
-    let fingerprint = |wanted| companions.iter().find(|(kind, _)| *kind == wanted).map(|(_, bytes)| Fingerprint::of(bytes));
+    let fingerprint =
+        |wanted| companions.iter().find(|(kind, _)| *kind == wanted).map(|(_, bytes)| Fingerprint::of(bytes));
     let (path_of, form) = (|name: &str| folder.root().join(name), Some(Form::of(options, task)));
     let (width, height) = picture.pixels.dimensions();
     let mut made = Made {
@@ -31,11 +32,14 @@ pub fn store(folder: &RunFolder, task: &Task, picture: &Picture, options: SaveOp
     let is_own = |path: &Path| {
         earlier.as_ref().is_some_and(|earlier| match folder.path(earlier) {
             own if own == path => earlier.png.is_recognised(path),
-            own => Companion::ALL.into_iter().any(|kind| kind.beside(&own) == path && earlier.fingerprint(kind).is_some_and(|known| known.fits(path))),
+            own => Companion::ALL.into_iter().any(|kind| {
+                kind.beside(&own) == path && earlier.fingerprint(kind).is_some_and(|known| known.fits(path))
+            }),
         })
     };
     // A name that already holds this very file, as after two processes made one task, needs no second copy.
-    let may_replace = |path: &Path, bytes: &[u8]| options.overwrite || is_own(path) || Fingerprint::of(bytes).matches(path);
+    let may_replace =
+        |path: &Path, bytes: &[u8]| options.overwrite || is_own(path) || Fingerprint::of(bytes).matches(path);
     let mut numbers = 2..;
     loop {
         let path = path_of(&made.file);
@@ -52,7 +56,8 @@ pub fn store(folder: &RunFolder, task: &Task, picture: &Picture, options: SaveOp
         }
         let mut is_written = true;
         for (path, bytes) in &contents {
-            is_written = is_written && files::write(path, bytes, may_replace(path, bytes), Some(&folder.state("staging")))?;
+            is_written =
+                is_written && files::write(path, bytes, may_replace(path, bytes), Some(&folder.state("staging")))?;
         }
         // Otherwise another file has taken the name meanwhile, and is looked at next.
         if is_written {

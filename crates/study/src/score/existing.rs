@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use animaflow_pipeline::codec::Format;
-use animaflow_pipeline::{Blame, Companion, Config, DeviceChoice, Engine, Metadata, Observer, Planner, Settings, bad_input};
+use animaflow_pipeline::{
+    Blame, Companion, Config, DeviceChoice, Engine, Metadata, Observer, Planner, Settings, bad_input,
+};
 use anyhow::{Context, Result};
 
 use super::{Networks, Sample, Scorer, Scores};

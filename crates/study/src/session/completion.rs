@@ -29,13 +29,18 @@ impl Words {
     /// Where the word starts, and its completions. With none, it may be a file's path.
     pub fn complete(&self, before: &str) -> (usize, Vec<String>) {
         let start = before.rfind(' ').map_or(0, |at| at + 1);
-        let option = before[..start].split_whitespace().next_back().and_then(|word| Spec::find(word.strip_prefix("--")?));
+        let option =
+            before[..start].split_whitespace().next_back().and_then(|word| Spec::find(word.strip_prefix("--")?));
         let tag = before.rfind("<lora:").map(|at| at + "<lora:".len()).filter(|&at| !before[at..].contains([':', '>']));
-        let named = |option: &str| self.0.iter().filter(|(name, _)| *name == option).flat_map(|(_, names)| names.clone()).collect();
+        let named = |option: &str| {
+            self.0.iter().filter(|(name, _)| *name == option).flat_map(|(_, names)| names.clone()).collect()
+        };
         let (start, all): (_, Vec<String>) = match (tag, option) {
             (Some(start), _) => (start, named("lora")),
             _ if start == 0 && before.starts_with('/') => (0, COMMANDS.map(String::from).into()),
-            _ if before[start..].starts_with("--") => (start, OPTIONS.iter().map(|spec| format!("--{}", spec.name)).collect()),
+            _ if before[start..].starts_with("--") => {
+                (start, OPTIONS.iter().map(|spec| format!("--{}", spec.name)).collect())
+            }
             (None, option) => (start, named(option.map_or("", |spec| spec.name))),
         };
         let typed = before[start..].to_lowercase();

@@ -58,7 +58,13 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(settings: &Settings, wildcards: Wildcards, wildcard_folders: Vec<PathBuf>, config: Arc<Config>, mut planner: Planner) -> Result<Self> {
+    pub fn new(
+        settings: &Settings,
+        wildcards: Wildcards,
+        wildcard_folders: Vec<PathBuf>,
+        config: Arc<Config>,
+        mut planner: Planner,
+    ) -> Result<Self> {
         let start = State { settings: config.with_preset(settings)?, wildcards, last: None };
         planner.foresee(&start.settings)?;
         Ok(Self { planner, config, wildcard_folders, now: start.clone(), start, earlier: Vec::new() })
@@ -85,10 +91,14 @@ impl Session {
             "/hires" => self.hires(rest)?,
             "/repaint" => self.repaint(rest)?,
             name if name.strip_prefix('/').is_some_and(|name| name.chars().all(|c| c.is_ascii_alphabetic())) => {
-                bad_input!("there is no command {name}; {}", did_you_mean(name, COMMANDS).unwrap_or("/help lists them".into()))
+                bad_input!(
+                    "there is no command {name}; {}",
+                    did_you_mean(name, COMMANDS).unwrap_or("/help lists them".into())
+                )
             }
             "" if !self.has_prompt(&next.settings) => return Ok(Request::Nothing),
-            "" => self.change(&mut next, Line { settings: Settings::from_pairs([(SEED.name, "-1")])?, ..Line::default() })?,
+            "" => self
+                .change(&mut next, Line { settings: Settings::from_pairs([(SEED.name, "-1")])?, ..Line::default() })?,
             _ => match Line::parse(text)? {
                 Some(line) => self.change(&mut next, line)?,
                 None => return Ok(Request::Nothing),
@@ -101,7 +111,11 @@ impl Session {
 
     /// `settings` are those that came with the job.
     pub fn drawn(&mut self, job: &Job, settings: Settings, path: &Path) {
-        self.now.last = Some(Drawn { settings, path: path.to_owned(), is_repainted: job.start.as_ref().is_some_and(|start| start.is_partial()) });
+        self.now.last = Some(Drawn {
+            settings,
+            path: path.to_owned(),
+            is_repainted: job.start.as_ref().is_some_and(|start| start.is_partial()),
+        });
     }
 
     /// What a line editor can complete now.
@@ -117,7 +131,8 @@ impl Session {
         let said = self.config.with_preset(&line.settings)?;
         if said.value(&FROM).flatten().is_some() {
             // What was set for the last picture would overrule the PNG's own settings.
-            let places: Vec<_> = OPTIONS.iter().filter(|spec| spec.group == Group::Model).map(|spec| spec.name).collect();
+            let places: Vec<_> =
+                OPTIONS.iter().filter(|spec| spec.group == Group::Model).map(|spec| spec.name).collect();
             state.settings = self.start.settings.only(&places).without(&[LORA.name]);
         }
         let is_off = |name: &&str| said.get(name).is_some_and(|value| value.eq_ignore_ascii_case("none"));
@@ -155,10 +170,13 @@ impl Session {
     }
 
     fn hires(&mut self, rest: &str) -> Result<Request> {
-        let (factor, rest) = Some(first_word(rest)).filter(|(word, _)| word.starts_with(|c: char| c.is_ascii_digit())).unwrap_or(("1.5", rest));
+        let (factor, rest) = Some(first_word(rest))
+            .filter(|(word, _)| word.starts_with(|c: char| c.is_ascii_digit()))
+            .unwrap_or(("1.5", rest));
         let own = |last: &Drawn| {
             // A repainted picture has no first pass to repeat, so it is taken as it is.
-            let mut settings = if last.is_repainted { last.as_start(&[(DENOISE.name, "0")])? } else { last.settings.clone() };
+            let mut settings =
+                if last.is_repainted { last.as_start(&[(DENOISE.name, "0")])? } else { last.settings.clone() };
             settings.set(HIRES.name, factor).map(|()| settings)
         };
         self.rework(own, rest)
@@ -193,7 +211,8 @@ impl Session {
             // A wildcard may stand in a LoRA's tag.
             Err(_) => settings.iter().map(|(name, value)| (name, value.to_owned())).collect(),
         };
-        let lines = shown.iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| format!("{name:14} {value}"));
+        let lines =
+            shown.iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| format!("{name:14} {value}"));
         Ok(Request::Say(lines.collect::<Vec<_>>().join("\n")))
     }
 }
@@ -201,10 +220,14 @@ impl Session {
 impl Drawn {
     /// Its prompt, model and sampling, for a pass that starts from the finished picture.
     fn as_start(&self, own: &[(&str, &str)]) -> Result<Settings> {
-        let is_kept = |spec: &&&Spec| spec.group != Group::Picture || [PROMPT.name, NEGATIVE.name, SEED.name, COUNT.name, FROM.name].contains(&spec.name);
+        let is_kept = |spec: &&&Spec| {
+            spec.group != Group::Picture
+                || [PROMPT.name, NEGATIVE.name, SEED.name, COUNT.name, FROM.name].contains(&spec.name)
+        };
         let kept: Vec<_> = OPTIONS.iter().filter(is_kept).map(|spec| spec.name).collect();
         let path = Path::new(".").join(&self.path);
-        let start = [(IMAGE.name, &*path.to_string_lossy()), (HIRES.name, "none"), (MASK.name, "none"), (DETAIL.name, "none")];
+        let start =
+            [(IMAGE.name, &*path.to_string_lossy()), (HIRES.name, "none"), (MASK.name, "none"), (DETAIL.name, "none")];
         Ok(Settings::from_pairs(start.iter().chain(own).copied())?.over(&self.settings.only(&kept)))
     }
 }
@@ -212,6 +235,10 @@ impl Drawn {
 /// The first word, which may stand in quotes, and the rest.
 fn first_word(text: &str) -> (&str, &str) {
     let text = text.trim();
-    let quoted = text.starts_with(['"', '\'']).then(|| text[1..].split_once(&text[..1])).flatten().filter(|(word, _)| !word.is_empty());
+    let quoted = text
+        .starts_with(['"', '\''])
+        .then(|| text[1..].split_once(&text[..1]))
+        .flatten()
+        .filter(|(word, _)| !word.is_empty());
     quoted.or(text.split_once(char::is_whitespace)).unwrap_or((text, ""))
 }

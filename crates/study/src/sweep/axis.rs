@@ -105,13 +105,17 @@ impl Axis {
                 None => (is_none(last).then_some(last.as_str())?, None),
             };
             let file = [others, &[file.to_owned()]].concat();
-            strengths.extend(strength.filter(|strength| known_strengths.insert(*strength)).map(|text| vec![text.to_owned()]));
+            strengths.extend(
+                strength.filter(|strength| known_strengths.insert(*strength)).map(|text| vec![text.to_owned()]),
+            );
             pairs.extend(strength.map(|strength| (file.clone(), strength)));
             files.extend(known_files.insert(file.clone()).then_some(file));
         }
         let with_strength = files.iter().filter(|stack| !stack.last().is_some_and(|last| is_none(last))).count();
-        (strengths.len() > 1 && pairs.len() == with_strength * strengths.len())
-            .then_some([Self { target: self.target, values: files }, Self { target: Target::Strength, values: strengths }])
+        (strengths.len() > 1 && pairs.len() == with_strength * strengths.len()).then_some([
+            Self { target: self.target, values: files },
+            Self { target: Target::Strength, values: strengths },
+        ])
     }
 
     /// What a value says, as names of settings with their texts.
@@ -154,11 +158,16 @@ impl Axis {
         if self.target != Target::Lines {
             return self.values.iter().map(|stack| stack.join(" + ")).collect();
         }
-        let prompt = |line: &Vec<String>| line.iter().find_map(|text| text.strip_prefix("prompt=")).unwrap_or_default().to_owned();
+        let prompt = |line: &Vec<String>| {
+            line.iter().find_map(|text| text.strip_prefix("prompt=")).unwrap_or_default().to_owned()
+        };
         let mut uses = HashMap::new();
         self.values.iter().for_each(|line| *uses.entry(prompt(line)).or_insert(0) += 1);
-        let others = |line: &Vec<String>| Vec::from_iter(line.iter().filter(|text| !text.starts_with("prompt=")).cloned()).join(", ");
-        let label = |line| if uses[&prompt(line)] > 1 { format!("{} ({})", prompt(line), others(line)) } else { prompt(line) };
+        let others = |line: &Vec<String>| {
+            Vec::from_iter(line.iter().filter(|text| !text.starts_with("prompt=")).cloned()).join(", ")
+        };
+        let label =
+            |line| if uses[&prompt(line)] > 1 { format!("{} ({})", prompt(line), others(line)) } else { prompt(line) };
         self.values.iter().map(label).collect()
     }
 
@@ -173,7 +182,8 @@ impl Axis {
             }
         }
         let shared = shared_beginning(&values);
-        let is_text = matches!(self.target, Target::Phrase | Target::Lines | Target::Setting(Spec { kind: Kind::Text, .. }));
+        let is_text =
+            matches!(self.target, Target::Phrase | Target::Lines | Target::Setting(Spec { kind: Kind::Text, .. }));
         let shorten = |label: &String| {
             let rest = &label[shared..];
             let kept = &rest[..rest.floor_char_boundary(LONGEST_LABEL)];

@@ -48,7 +48,8 @@ impl Grid {
 
     /// Whether anything varies that a converged solution can judge.
     pub fn compares_methods(&self) -> bool {
-        self.axes.iter().any(|(axis, role)| axis.varies() && *role == Role::Method) || self.pinned != Settings::default()
+        self.axes.iter().any(|(axis, role)| axis.varies() && *role == Role::Method)
+            || self.pinned != Settings::default()
     }
 
     pub fn varies_loras(&self) -> bool {
@@ -59,7 +60,8 @@ impl Grid {
     pub fn cells(&self, planner: &mut Planner) -> Result<Vec<Settings>> {
         let sides: Vec<_> = self.axes.iter().map(|(axis, _)| axis.values.len()).collect();
         let places = (0..sides.iter().product()).map(|cell| place_of(cell, &sides));
-        let complete = |place: Vec<usize>| self.given_at(&place, planner.observer()).and_then(|given| planner.complete(&given));
+        let complete =
+            |place: Vec<usize>| self.given_at(&place, planner.observer()).and_then(|given| planner.complete(&given));
         let mut cells = places.clone().map(complete).collect::<Result<Vec<_>>>()?;
         let mut found = Vec::new();
         for (at, (axis, _)) in self.axes.iter().enumerate().filter(|(_, (axis, _))| axis.target == Target::Phrase) {
@@ -85,7 +87,9 @@ impl Grid {
             }
             let layer = if axis.target == Target::Lines { &mut line } else { &mut flags };
             pairs.iter().try_for_each(|(name, text)| layer.set(name, text))?;
-            varied.extend(pairs.into_iter().filter(|_| axis.target != Target::Lines && (axis.varies() || strength.is_some())));
+            varied.extend(
+                pairs.into_iter().filter(|_| axis.target != Target::Lines && (axis.varies() || strength.is_some())),
+            );
         }
         if line == Settings::default() {
             return Ok(flags);
@@ -114,7 +118,9 @@ fn seeds(sweep: &Sweep, base: &Settings, drawn: u64, observer: &dyn Observer) ->
     let count = base.count();
     let mut draws = (0..).map(|index| drawn.wrapping_add(index * count));
     let firsts: Vec<u64> = match sweep.axis(SEED.name) {
-        Some(axis) => axis.values.iter().filter_map(|seed| seed[0].trim().parse().ok().or_else(|| draws.next())).collect(),
+        Some(axis) => {
+            axis.values.iter().filter_map(|seed| seed[0].trim().parse().ok().or_else(|| draws.next())).collect()
+        }
         None if count > 1 && sweep.axis(FROM.name).is_some_and(Axis::varies) => {
             bad_input!("count has no one seed to start from, as each PNG brings its own; give --seed too")
         }
@@ -124,7 +130,9 @@ fn seeds(sweep: &Sweep, base: &Settings, drawn: u64, observer: &dyn Observer) ->
     let (mut seeds, mut by_noise) = (Vec::new(), HashMap::new());
     for seed in firsts.iter().flat_map(|first| (0..count).map(|index| first.wrapping_add(index))) {
         match by_noise.get(&(seed as u32)) {
-            Some(same) => observer.notice(&format!("seed {seed} has the noise of seed {same}, as only the low 32 bits count; it is counted once")),
+            Some(same) => observer.notice(&format!(
+                "seed {seed} has the noise of seed {same}, as only the low 32 bits count; it is counted once"
+            )),
             None => {
                 by_noise.insert(seed as u32, seed);
                 seeds.push(vec![seed.to_string()]);

@@ -105,7 +105,9 @@ impl Sweep {
         let mut kept = Vec::new();
         for axis in lower.axes {
             let is_hidden = match axis.target {
-                Target::Phrase => self.axes.iter().any(|own| own.target == Target::Phrase && own.values[0] == axis.values[0]),
+                Target::Phrase => {
+                    self.axes.iter().any(|own| own.target == Target::Phrase && own.values[0] == axis.values[0])
+                }
                 _ if axis.name() == PROMPT.name => self.axis(PROMPT.name).is_some(),
                 _ => upper.over(&first_values(std::slice::from_ref(&axis))?) == upper,
             };

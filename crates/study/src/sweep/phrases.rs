@@ -28,7 +28,8 @@ impl<'a> Phrase<'a> {
 
     fn find(&self, text: &str, start: usize) -> Option<usize> {
         let is_seam = |at: usize| !(text[..at].ends_with(continues_a_word) && text[at..].starts_with(continues_a_word));
-        let mut places = text[start..].char_indices().map(|(at, _)| start + at).filter(|&at| text[at..].starts_with(self.text));
+        let mut places =
+            text[start..].char_indices().map(|(at, _)| start + at).filter(|&at| text[at..].starts_with(self.text));
         places.find(|&at| !self.is_whole || is_seam(at) && is_seam(at + self.text.len()))
     }
 }

@@ -42,7 +42,8 @@ impl Sweep {
         self.check_size()?;
         let grid = Grid::of(self, seed, &mut planner)?;
         let is_wanted = grid.compares_methods() || self.networks.lpips.is_some();
-        let reference = self.reference.clone().unwrap_or(if is_wanted { Reference::default() } else { Reference::None });
+        let reference =
+            self.reference.clone().unwrap_or(if is_wanted { Reference::default() } else { Reference::None });
         // What there is to say of a reference's settings has been said of its pictures'.
         let mut quiet = planner.quiet();
         let (mut items, mut cells, mut references) = (Items::default(), Vec::new(), HashMap::new());
@@ -91,13 +92,20 @@ impl Sweep {
                 let name = if name == "count" { "seed" } else { name };
                 let known = dimensions.iter().map(|axis| axis.name.as_str());
                 match known.clone().position(|axis| axis == name) {
-                    Some(axis) if !taken.insert(axis) => bad_input!("{name} is named twice in --rows and --columns; keep one"),
+                    Some(axis) if !taken.insert(axis) => {
+                        bad_input!("{name} is named twice in --rows and --columns; keep one")
+                    }
                     Some(axis) => side.get_or_insert_with(Vec::new).push(axis),
                     // A glob may match one file today and ten tomorrow.
-                    None if self.axis(name).is_some() => planner.observer().notice(&format!("{flag}: {name} has only one value")),
+                    None if self.axis(name).is_some() => {
+                        planner.observer().notice(&format!("{flag}: {name} has only one value"))
+                    }
                     None => {
                         let all = format!("the axes are: {}", Vec::from_iter(known.clone()).join(", "));
-                        bad_input!("{flag}: {name:?} is not an axis of this sweep; {}", did_you_mean(name, known).unwrap_or(all))
+                        bad_input!(
+                            "{flag}: {name:?} is not an axis of this sweep; {}",
+                            did_you_mean(name, known).unwrap_or(all)
+                        )
                     }
                 }
             }

@@ -52,10 +52,17 @@ impl Sweep {
         if pending > 0 && run.shard.is_some() {
             observer.notice(&format!("other shards lack {pending}; the last to finish writes the results"));
         } else if let Some(sheets) = work.assemble(&folder, &scorer, &**observer)? {
-            let more = if sheets > 1 { format!(", and {}", counted(sheets - 1, "further sheet")) } else { String::new() };
-            observer.notice(&format!("results: {}{more}", FILES.map(|name| root.join(name).display().to_string()).join(", ")));
+            let more =
+                if sheets > 1 { format!(", and {}", counted(sheets - 1, "further sheet")) } else { String::new() };
+            observer.notice(&format!(
+                "results: {}{more}",
+                FILES.map(|name| root.join(name).display().to_string()).join(", ")
+            ));
         } else if summary.failed == 0 {
-            bad_input!("{} holds none of these pictures, so its results stay as they are; check the options", root.display());
+            bad_input!(
+                "{} holds none of these pictures, so its results stay as they are; check the options",
+                root.display()
+            );
         }
         summary.ensure_none_failed()
     }
@@ -82,7 +89,12 @@ impl Sweep {
     }
 
     /// A command that names nothing to draw goes on with the folder's sweep, and a report always does.
-    fn completed_from<'a>(&self, folder: Option<&RunFolder>, report_only: bool, run: &Run<'a>) -> Result<(Self, Run<'a>)> {
+    fn completed_from<'a>(
+        &self,
+        folder: Option<&RunFolder>,
+        report_only: bool,
+        run: &Run<'a>,
+    ) -> Result<(Self, Run<'a>)> {
         let is_whole = !report_only && self.axis("prompt").or(self.axis("from")).is_some();
         let Some((kept, config)) = folder.filter(|_| !is_whole).map(Self::kept_in).transpose()?.flatten() else {
             return Ok((self.clone(), run.clone()));

@@ -36,16 +36,26 @@ struct Stored {
 
 impl Sweep {
     pub(super) fn keep_in(&self, folder: &RunFolder, config: &Config) -> Result<()> {
-        let axis = |axis: &Axis| (if axis.target == Target::Lines { "lines" } else { axis.name() }.to_owned(), axis.values.clone());
+        let axis = |axis: &Axis| {
+            (if axis.target == Target::Lines { "lines" } else { axis.name() }.to_owned(), axis.values.clone())
+        };
         let stored = Stored {
             format: FORMAT,
             started_in: std::env::current_dir()?,
             axes: self.axes.iter().map(axis).collect(),
             reference: self.reference.clone(),
-            reference_with: self.reference_with.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
+            reference_with: self
+                .reference_with
+                .iter()
+                .map(|(name, value)| (name.to_owned(), value.to_owned()))
+                .collect(),
             lpips: self.networks.lpips.clone(),
             clip: self.networks.clip.is_some(),
-            clip_model: if let Some(ClipSource::Folder(path)) = &self.networks.clip { Some(path.clone()) } else { None },
+            clip_model: if let Some(ClipSource::Folder(path)) = &self.networks.clip {
+                Some(path.clone())
+            } else {
+                None
+            },
             rows: self.rows.clone(),
             columns: self.columns.clone(),
             config: (config.path.clone(), config.text.clone()),
@@ -58,13 +68,19 @@ impl Sweep {
         let path = folder.state(FILE);
         let json: serde_json::Value = match std::fs::read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-            bytes => serde_json::from_slice(&bytes.with_context(|| format!("cannot read {}", path.display()))?).unwrap_or_default(),
+            bytes => serde_json::from_slice(&bytes.with_context(|| format!("cannot read {}", path.display()))?)
+                .unwrap_or_default(),
         };
         if let Some(format) = json["format"].as_u64().filter(|format| *format > FORMAT) {
             bad_input!("{} has format {format} and this release reads {FORMAT}; update animaflow", path.display());
         }
         let damaged = || format!("{} is damaged; give the sweep's whole command again", path.display());
-        serde_json::from_value(json).map_err(Into::into).and_then(Stored::open).map(Some).with_context(damaged).blame_input()
+        serde_json::from_value(json)
+            .map_err(Into::into)
+            .and_then(Stored::open)
+            .map(Some)
+            .with_context(damaged)
+            .blame_input()
     }
 }
 
@@ -72,11 +88,16 @@ impl Stored {
     fn open(self) -> Result<(Sweep, Config)> {
         let is_elsewhere = std::env::current_dir().is_ok_and(|here| here != self.started_in);
         // Whatever is not there is a name to search for, or has moved along with the user.
-        let place = |path: &Path| Some(self.started_in.join(path)).filter(|there| is_elsewhere && there.exists()).unwrap_or(path.to_owned());
+        let place = |path: &Path| {
+            Some(self.started_in.join(path)).filter(|there| is_elsewhere && there.exists()).unwrap_or(path.to_owned())
+        };
         let value = |name: &str, text: &str| match Spec::find(name).is_some_and(Spec::is_path) {
             true => {
                 let ends = text.match_indices(':').map(|(at, _)| at).filter(|&at| at > 0).chain([text.len()]);
-                let moved = ends.rev().map(|end| (place(text[..end].as_ref()), end)).find(|(path, end)| *path != Path::new(&text[..*end]));
+                let moved = ends
+                    .rev()
+                    .map(|end| (place(text[..end].as_ref()), end))
+                    .find(|(path, end)| *path != Path::new(&text[..*end]));
                 moved.map_or(text.to_owned(), |(path, end)| format!("{}{}", path.display(), &text[end..]))
             }
             false => text.to_owned(),
@@ -100,9 +121,16 @@ impl Stored {
         let clip_model = self.clip_model.as_deref().map(place).map(ClipSource::Folder);
         let sweep = Sweep {
             axes,
-            reference: self.reference.map(|kept| if let Reference::Picture(path) = kept { Reference::Picture(place(&path)) } else { kept }),
-            reference_with: Settings::from_pairs(self.reference_with.iter().map(|(name, text)| (name, value(name, text))))?,
-            networks: Networks { lpips: self.lpips.as_deref().map(place), clip: clip_model.or(self.clip.then_some(ClipSource::Hub)) },
+            reference: self
+                .reference
+                .map(|kept| if let Reference::Picture(path) = kept { Reference::Picture(place(&path)) } else { kept }),
+            reference_with: Settings::from_pairs(
+                self.reference_with.iter().map(|(name, text)| (name, value(name, text))),
+            )?,
+            networks: Networks {
+                lpips: self.lpips.as_deref().map(place),
+                clip: clip_model.or(self.clip.then_some(ClipSource::Hub)),
+            },
             rows: self.rows,
             columns: self.columns,
         };

@@ -27,8 +27,10 @@ fn work(plan: &Plan, show: impl Fn(&Job) -> String) -> Vec<String> {
 fn the_costliest_change_happens_least_and_methods_share_a_reference() {
     let plan = try_plan("steps = [4, 8]\nprompt = ['a', 'b']\ndtype = ['f32', 'bf16']").unwrap();
     let order = work(&plan, |job| format!("{} {} {}", job.dtype.unwrap(), job.prompt, job.steps())).join(", ");
-    let each = |dtype| format!("*{dtype} a 96, {dtype} a 4, {dtype} a 8, *{dtype} b 96, {dtype} b 4, {dtype} b 8");
-    assert_eq!(order, format!("{}, {}", each("f32"), each("bf16")));
+    assert_eq!(
+        order,
+        "*f32 a 96, f32 a 4, f32 a 8, *f32 b 96, f32 b 4, f32 b 8, bf16 a 4, bf16 a 8, bf16 b 4, bf16 b 8"
+    );
 }
 
 #[test]
@@ -94,7 +96,7 @@ fn flags_replace_a_files_axes_and_those_that_they_overrule() {
 
 #[test]
 fn shards_share_the_references() {
-    let plan = try_plan("prompt = 'a'\nseed = '1..8'\nsteps = 4").unwrap();
+    let plan = try_plan("prompt = 'a'\nseed = '1..8'\nsteps = 4\nreference = 'converged'").unwrap();
     let shares = ["1/2", "2/2"].map(|shard| plan.order(shard.parse().unwrap()).unwrap());
     let mut all = shares.concat();
     all.sort();

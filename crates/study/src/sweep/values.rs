@@ -10,7 +10,10 @@ use anyhow::{Result, ensure};
 use super::{MOST_PICTURES, range};
 
 pub fn check_count(name: &str, count: usize) -> Result<()> {
-    ensure!(count <= MOST_PICTURES, "{name} has {count} values, and a sweep at most {MOST_PICTURES} pictures; give fewer");
+    ensure!(
+        count <= MOST_PICTURES,
+        "{name} has {count} values, and a sweep at most {MOST_PICTURES} pictures; give fewer"
+    );
     Ok(())
 }
 
@@ -21,7 +24,9 @@ pub fn items(spec: &Spec, text: &str) -> Result<Vec<String>> {
         Kind::Name | Kind::Size => Ok(list(text).map(str::to_owned).collect()),
         Kind::PathAndStrength => {
             let mut splits = text.match_indices(':').map(|(at, _)| (&text[..at], &text[at + 1..]));
-            let Some((name, strengths)) = splits.find(|(_, strengths)| strengths.split(',').all(range::is_number_or_range)) else {
+            let Some((name, strengths)) =
+                splits.find(|(_, strengths)| strengths.split(',').all(range::is_number_or_range))
+            else {
                 return files(text);
             };
             let (files, strengths) = (files(name)?, numbers(strengths)?);

@@ -101,18 +101,23 @@ fn name_of(job: &Job, id: JobId, terms: Terms) -> Result<Name> {
         let end = naming::slug(&stem[stem.ceil_char_boundary(stem.len().saturating_sub(PART_BYTES))..]);
         lora = format!("-{end}-{:.8}", last.strength.model.to_string());
     }
-    Name::new(&format!("pictures/{prompt}-{}-{sampler}-{}{lora}-{}.png", job.seed, job.steps(), id.short()), Format::Png)
+    Name::new(
+        &format!("pictures/{prompt}-{}-{sampler}-{}{lora}-{}.png", job.seed, job.steps(), id.short()),
+        Format::Png,
+    )
 }
 
 /// Reference by reference, so that memory holds one of them and a picture for each thread.
 fn score(results: &Results, folder: &RunFolder, scorer: &Scorer) -> Result<Vec<(usize, Scores)>> {
     let sample = |index: usize| {
         let made = results.entries[index].made();
-        made.map(|made| Sample::read(&folder.path(made), folder.companion(made, Companion::Latent).as_deref())).transpose()
+        made.map(|made| Sample::read(&folder.path(made), folder.companion(made, Companion::Latent).as_deref()))
+            .transpose()
     };
     let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for (index, entry) in results.entries.iter().enumerate().filter(|(_, entry)| entry.place.is_some()) {
-        if entry.reference.is_some() || results.reference_file.is_some() || results.metrics.contains(&Metric::ClipScore) {
+        if entry.reference.is_some() || results.reference_file.is_some() || results.metrics.contains(&Metric::ClipScore)
+        {
             groups.entry(entry.reference).or_default().push(index);
         }
     }

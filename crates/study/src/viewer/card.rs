@@ -118,7 +118,9 @@ fn as_option(fact: &Fact) -> Option<String> {
         Value::Text(text) => Some(text.clone()),
         Value::Model(model) => model.choice().model.as_deref().map(without_home),
         Value::ModelPart(path) => Some(without_home(path)),
-        Value::Network(file, strength) => Some(strength.iter().fold(location(file), |path, strength| format!("{path}:{strength}"))),
+        Value::Network(file, strength) => {
+            Some(strength.iter().fold(location(file), |path, strength| format!("{path}:{strength}")))
+        }
         Value::Lora(lora) => Some(format!("{}:{}", location(&lora.file), lora.strength)),
         Value::Picture(picture) => Some(without_home(&picture.path)),
     }

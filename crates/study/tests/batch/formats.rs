@@ -225,3 +225,30 @@ fn the_examples_are_sound() {
         assert_eq!(Desk::new().plan(&format!("p.{ending}"), text).len(), pictures, "{ending}");
     }
 }
+
+#[test]
+fn no_row_of_a_table_is_dropped_swapped_or_invented() {
+    let desk = Desk::new();
+    for joined in [
+        "prompt\na star\na heart\nprompt,seed\na circle,3",
+        "prompt,negative\na star,blue\nnegative,prompt\ngreen,a heart",
+    ] {
+        assert!(desk.refusal("p.csv", joined).contains("header"), "{joined}");
+    }
+    assert!(desk.refusal("p.csv", "prompt,count\na star,2\na heart,3\nTotal,5").contains("line 4"));
+    assert_eq!(desk.plan("p.csv", "prompt,seed\n# 1 star,1\nblue,2")[0].job.prompt, "# 1 star");
+    let job = &desk.plan("p.csv", "prompt;cfg;shift;hires\na;3,5;2,5;1,5")[0].job;
+    assert_eq!((job.cfg, job.shift, job.hires.as_ref().unwrap().factor), (3.5, 2.5, Some(1.5)));
+}
+
+#[test]
+fn a_text_line_that_can_be_read_in_two_ways_is_an_error() {
+    let desk = Desk::new();
+    for (line, cause) in
+        [("a cat --cfg 3,5", "decimal comma"), ("a cat —steps 30", "--steps"), ("a sign --title Moby Dick", "title")]
+    {
+        assert!(desk.refusal("p.txt", line).contains(cause), "{line}");
+    }
+    let job = &desk.plan("p.txt", "a cat --g 3.5 --sampler Euler Karras")[0].job;
+    assert!(job.cfg == 3.5 && job.columns().contains(&("scheduler", "karras".into())));
+}

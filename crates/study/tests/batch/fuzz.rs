@@ -13,6 +13,7 @@ use crate::support::{Desk, FOLDER_SEED};
 const PIECES: &[&str] = &[
     "\n", "\n", "\r", " ", "\t", ",", ";", "|", "\"", "\"\"", "'", "\\", "{", "}", "[", "]", "(", ")", ":", "=", "#", "-", "_", "/", "..",
     "\u{feff}", "\u{a0}", "é", "İ", "猫", "🌸", "a", "0 ", "2 ", "-1", "4.5 ", "1e999", "18446744073709551616", "$$", "::", "__",
+    "${", "${v=", "${v=!", "${v}", "{1-2$$", "*", "__*__", "—",
     "__a__", "__loop__", "prompt", "steps", "seed", "size", "output", "sigmas", "count", "null", " --", " --n ", " --w ", " --prompt ",
     " --output ", " --count ", " --wildcards all", "prompt,seed\n", "prompt\toutput\n", "{\"prompt\":", "[[job]]\n", "prompt = ", "\"\"\"",
 ];
@@ -42,7 +43,8 @@ fn check(ending: &str, bytes: &[u8]) {
     desk.write("wildcards/a.txt", "one\n{two|three}");
     desk.write("wildcards/loop.txt", "__loop__");
     let lines = 1..=bytes.split(|byte| b"\r\n".contains(byte)).count();
-    let streamed = Stream::new(bytes, &desk.defaults, FOLDER_SEED, Planner::new(Arc::new(Silent))).map(|(_, result)| result);
+    let streamed =
+        Stream::new(bytes, &desk.defaults, FOLDER_SEED, Planner::new(Arc::new(Silent))).map(|(_, result)| result);
     for result in streamed.chain([desk.try_plan(&format!("p.{ending}"), bytes)]) {
         for picture in result.inspect_err(|error| assert!(is_bad_input(error), "{error:#}")).unwrap_or_default() {
             assert!(lines.contains(&picture.line));

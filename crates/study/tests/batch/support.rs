@@ -19,7 +19,12 @@ impl Desk {
     pub fn new() -> Self {
         let folder = TempDir::new().unwrap();
         let settings = Settings::from_pairs([("model", "demo")]).unwrap();
-        let defaults = Defaults { settings, wildcards: None, format: Default::default(), wildcard_folders: vec![folder.path().join("wildcards")] };
+        let defaults = Defaults {
+            settings,
+            wildcards: None,
+            format: Default::default(),
+            wildcard_folders: vec![folder.path().join("wildcards")],
+        };
         Self { folder, defaults, seed: FOLDER_SEED }
     }
 

@@ -1,4 +1,4 @@
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use animaflow_study::batch::{Output, Wildcards};
 
@@ -41,6 +41,28 @@ fn a_draw_is_even_and_follows_from_the_picture_s_seed() {
 }
 
 #[test]
+fn packs_mean_what_they_do_in_dynamic_prompts() {
+    let mut desk = Desk::new();
+    desk.write("wildcards/sky colours/warm, dry.txt", "amber # the usual\nteal");
+    desk.write("wildcards/pack.yaml", "tones:\n  warm: [amber]\n  cold:\n    - teal\n");
+    let heavy = desk.prompts("{9::a|b} --seed 1 --count 800").iter().filter(|prompt| *prompt == "a").count();
+    assert!(heavy.abs_diff(720) < 34, "{heavy}");
+    desk.defaults.wildcards = Some(Wildcards::All);
+    let sorted = |line| desk.prompts(line).into_iter().collect::<BTreeSet<_>>().into_iter().collect::<Vec<_>>();
+    for line in [
+        "__sky colours/warm, dry__",
+        r"__sky colours\warm, dry__",
+        "__sky*/warm*__",
+        "__tones/*__",
+        "${c=!{amber|teal}}${c}",
+    ] {
+        assert_eq!(sorted(line), ["amber", "teal"], "{line}");
+    }
+    assert_eq!(sorted("{2$$ and $$a|b}"), ["a and b", "b and a"]);
+    assert_eq!(sorted("${c=!{a|b}}${c}${c}"), ["aa", "bb"]);
+}
+
+#[test]
 fn wildcards_can_be_escaped_or_turned_off() {
     let prompts = Desk::new().prompts("\\{a|b\\} \\__init__\n{a|b} \\{ __c__ --wildcards off");
     assert_eq!(prompts, ["{a|b} __init__", "{a|b} \\{ __c__"]);
@@ -67,10 +89,12 @@ fn runaway_and_foreign_wildcards_are_refused() {
         ("__deep0__".to_owned(), "nested more than 32 deep"),
         ("{".repeat(60_000), "nested more than 32 deep"),
         ("__wide19__".to_owned(), "over 128 KiB"),
-        (format!("{} --wildcards all", "{a|b}".repeat(200)), "over 1000000 pictures"),
+        (format!("{} --wildcards all", "{a|b}".repeat(200)), "cannot list so many"),
         (format!("{} --count 1000000", "x".repeat(2000)), "GiB of prompts"),
-        ("{2$$a|b|c}".to_owned(), "not supported"),
-        ("{a|0.5::b}".to_owned(), "not supported"),
+        ("__none*__".to_owned(), "none*"),
+        ("${unset}".to_owned(), "unset"),
+        ("{prompt}, masterpiece".to_owned(), "{prompt}"),
+        ("{% if true %}a{% endif %}".to_owned(), "Jinja"),
     ];
     for (line, cause) in cases {
         let message = desk.refusal("p.txt", line);

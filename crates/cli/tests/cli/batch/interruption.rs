@@ -75,7 +75,7 @@ fn an_interrupt_ends_with_130_and_the_run_goes_on_later() {
     fs::write(sandbox.path("p.txt"), text).unwrap();
     let mut child = start(&sandbox, &[]);
     BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
-    let kill = std::process::Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status();
+    let kill = std::process::Command::new("sh").args(["-c", &format!("kill -TERM {}", child.id())]).status();
     assert!(kill.unwrap().success());
     assert_eq!(child.wait().unwrap().code(), Some(130));
     assert_eq!(sandbox.remade("red\nblue", &[]), [2]);

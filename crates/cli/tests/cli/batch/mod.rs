@@ -1,3 +1,5 @@
+mod faults;
+mod gallery;
 mod interruption;
 mod names;
 mod pictures;
@@ -8,17 +10,13 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::support::Sandbox;
+use crate::support::{Sandbox, objects};
 
 const FLAGS: [&str; 6] = ["--model", "demo", "--size", "16x16", "--steps", "1"];
 
 /// The batch of `p.txt` into `out`.
 fn args<'a>(more: &[&'a str]) -> Vec<&'a str> {
     [&["batch", "p.txt", "-o", "out", "--json"], &FLAGS[..], more].concat()
-}
-
-fn objects(stdout: &str) -> Vec<Value> {
-    stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
 fn path(answer: &Value) -> &str {
@@ -40,10 +38,14 @@ impl Sandbox {
         made.map(|answer| answer["line"].as_u64().unwrap()).collect()
     }
 
-    /// The files at the top of `out`, by name.
+    /// The files at the top of `out`, by name, but for its gallery.
     fn contents(&self) -> BTreeMap<String, Vec<u8>> {
         let read = |name: String| fs::read(self.path("out").join(&name)).ok().map(|bytes| (name, bytes));
-        self.list("out").into_iter().filter_map(read).collect()
+        self.list("out")
+            .into_iter()
+            .filter(|name| !["gallery.html", "index.csv"].contains(&name.as_str()))
+            .filter_map(read)
+            .collect()
     }
 
     /// An empty sandbox whose `out` has the same drawn seed.
@@ -52,19 +54,6 @@ impl Sandbox {
         fs::create_dir_all(other.path("out/.animaflow")).unwrap();
         fs::copy(self.path("out/.animaflow/run.json"), other.path("out/.animaflow/run.json")).unwrap();
         other
-    }
-
-    /// A LoRA for one layer of the demo model.
-    fn write_lora(&self, name: &str, value: f32) {
-        use candle_core::{Device, Tensor, safetensors};
-        let dit = safetensors::load_buffer(include_bytes!("../../../../../models/demo/dit.safetensors"), &Device::Cpu);
-        let is_it = |name: &str| name.ends_with("blocks.0.self_attn.v_proj.weight") && !name.contains("adapter");
-        let (_, weight) = dit.unwrap().into_iter().find(|(name, _)| is_it(name)).unwrap();
-        let (rows, columns) = weight.dims2().unwrap();
-        let down = Tensor::from_iter((0..columns).map(|at| (at as f32).sin()), &Device::Cpu).unwrap().unsqueeze(0);
-        let up = Tensor::full(value, (rows, 1), &Device::Cpu);
-        let key = |half| format!("diffusion_model.blocks.0.self_attn.v_proj.lora_{half}.weight");
-        safetensors::save(&[(key("A"), down.unwrap()), (key("B"), up.unwrap())].into(), self.path(name)).unwrap();
     }
 
     fn write_picture(&self, name: &str, grey: u8) {

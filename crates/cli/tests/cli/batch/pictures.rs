@@ -109,7 +109,7 @@ fn equal_jobs_are_one_picture_and_latents_can_be_added() {
     assert_eq!(sandbox.remade("red --output one\nblue\nblue", &["--seed", "1"]), [1, 2]);
     assert_eq!(sandbox.remade("red --output one", &["--seed", "1", "--save-latent"]), [1]);
     assert_eq!(sandbox.remade("red --output one", &["--seed", "1", "--save-latent"]), [0; 0]);
-    assert_eq!(sandbox.list("out")[2..], ["one.latent.safetensors", "one.png"]);
+    assert_eq!(sandbox.list("out")[4..], ["one.latent.safetensors", "one.png"]);
 }
 
 #[test]

@@ -13,9 +13,9 @@ use cudarc::cudnn::{result, sys};
 
 use self::plan::{Plan, Target};
 use self::problem::Problem;
+use super::fused::Taps;
 use super::memory::{packed, packed_tokens};
 use super::plans::Plans;
-use super::fused::Taps;
 use super::{Gpu, OwnKeys, first_use, lock};
 use crate::Op;
 
@@ -67,9 +67,8 @@ pub fn version() -> String {
 pub fn flaw() -> Option<String> {
     const FIRST_WITH_ATTENTION: usize = 91_301;
     let (theirs, ours) = (result::get_cudart_version() / 1000, cudarc::driver::sys::CUDA_VERSION as usize / 1000);
-    (theirs != ours || result::get_version() < FIRST_WITH_ATTENTION).then(|| {
-        format!("it is {} for CUDA {theirs}; install 9.13.1 or later for CUDA {ours}", version())
-    })
+    (theirs != ours || result::get_version() < FIRST_WITH_ATTENTION)
+        .then(|| format!("it is {} for CUDA {theirs}; install 9.13.1 or later for CUDA {ours}", version()))
 }
 
 impl Gpu {
@@ -91,7 +90,11 @@ impl Gpu {
         let compare = || {
             let (taps, count) = (Taps { side: 3, stride: 1, before: 1, zoom: 1 }, height * width);
             let last = count - count.min(2 * width);
-            first_use::of_product(&result.narrow(0, last, count - last)?, &self.unroll(&picture, taps, width, last..count)?, &weight)
+            first_use::of_product(
+                &result.narrow(0, last, count - last)?,
+                &self.unroll(&picture, taps, width, last..count)?,
+                &weight,
+            )
         };
         let addresses = [self.address(&picture)?, self.address(&weight)?, self.address(result)?];
         Ok(self.has_cudnn && self.solve(problem, &addresses)? && self.vouch(problem, compare)?)
@@ -113,7 +116,11 @@ impl Keys {
     /// Where our own kernel fits too, cuDNN gets only self-attention on the cards whose newer instructions it uses.
     pub fn fit(gpu: &Gpu, dtype: DType, op: Op, rows: usize, head_size: usize) -> bool {
         let is_better = gpu.prefers_cudnn.unwrap_or(op == Op::Attention && (90..120).contains(&gpu.capability));
-        let fits = gpu.capability >= 80 && dtype != DType::F32 && rows > 1 && head_size <= WIDEST_HEAD && head_size.is_multiple_of(8);
+        let fits = gpu.capability >= 80
+            && dtype != DType::F32
+            && rows > 1
+            && head_size <= WIDEST_HEAD
+            && head_size.is_multiple_of(8);
         fits && gpu.has_cudnn && (is_better || !OwnKeys::fit(gpu, dtype, head_size))
     }
 

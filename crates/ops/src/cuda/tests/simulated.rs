@@ -61,7 +61,9 @@ fn a_kernel_that_is_wrong_only_at_a_real_shape_is_caught_at_its_first_use() -> R
     let shapes = [(c"spoil_own", [7, 3, 509, 1, 128], "our attention"), (c"spoil_cudnn", [9, 9, 0, 1, 128], "cuDNN")];
     for (dial, shape, about) in shapes.into_iter().take(1 + usize::from(cfg!(feature = "cudnn"))) {
         turn(dial, 1);
-        (0..2).for_each(|_| assert_close(&backend, &attention(&backend, shape).unwrap(), &attention(&cpu(), shape).unwrap()));
+        (0..2).for_each(|_| {
+            assert_close(&backend, &attention(&backend, shape).unwrap(), &attention(&cpu(), shape).unwrap())
+        });
         assert_one_notice(&backend, about);
         turn(dial, 0);
     }

@@ -19,7 +19,6 @@ const DEEPEST_COMPUTATION: usize = 64;
 
 #[derive(Deserialize)]
 struct Node {
-    #[serde(default)]
     class_type: String,
     #[serde(default)]
     inputs: BTreeMap<String, Value>,
@@ -45,7 +44,15 @@ enum Found<'a> {
 
 impl Graph {
     pub fn parse(text: &str) -> Result<Self> {
-        let nodes: BTreeMap<String, Node> = serde_json::from_str(&without_nan(text)).ok().context(
+        /// As it is sent to ComfyUI's server.
+        #[derive(Deserialize)]
+        struct Request {
+            prompt: BTreeMap<String, Node>,
+        }
+        let text = without_nan(text);
+        let nodes =
+            serde_json::from_str(&text).or_else(|_| serde_json::from_str(&text).map(|Request { prompt }| prompt));
+        let nodes: BTreeMap<String, Node> = nodes.ok().context(
             "it holds no ComfyUI graph in API format; in ComfyUI, choose Export (API), or name a picture that it saved",
         )?;
         ensure!(nodes.len() <= MOST_NODES, "its ComfyUI graph is over the limit of {MOST_NODES} nodes");
@@ -57,7 +64,11 @@ impl Graph {
     }
 
     pub fn ensure_within_budget(&self) -> Result<()> {
-        ensure!(self.budget.get() > 0, "its ComfyUI graph goes round in a circle, or computes over {} MiB of text", BUDGET >> 20);
+        ensure!(
+            self.budget.get() > 0,
+            "its ComfyUI graph goes round in a circle, or computes over {} MiB of text",
+            BUDGET >> 20
+        );
         Ok(())
     }
 }
@@ -104,7 +115,11 @@ impl<'a> At<'a> {
                 Some(Meaning::Passes(inputs)) => inputs.get(output).map(|input| Cow::Borrowed(*input)),
                 Some(Meaning::Chooses(choose)) => deeper.and_then(choose).map(Cow::Owned),
                 Some(Meaning::Computes(compute)) => {
-                    return Some(deeper.and_then(|at| compute(at, output)).map_or(Found::Node(at), |value| Found::Value(Cow::Owned(value))));
+                    return Some(
+                        deeper
+                            .and_then(|at| compute(at, output))
+                            .map_or(Found::Node(at), |value| Found::Value(Cow::Owned(value))),
+                    );
                 }
                 _ => None,
             };

@@ -24,7 +24,8 @@ impl<'a> Pass<'a> {
     /// Any node with a sampler's inputs counts, so that as much as can be is read of one that is not in the table.
     fn of(at: At<'a>) -> Option<Self> {
         let parts = ["guider", "noise", "sampler", "sigmas"].into_iter().filter_map(|input| at.source(input));
-        (at.has("latent_image") && (at.has("steps") || at.has("sigmas"))).then(|| Self([at].into_iter().chain(parts).collect()))
+        (at.has("latent_image") && (at.has("steps") || at.has("sigmas")))
+            .then(|| Self([at].into_iter().chain(parts).collect()))
     }
 
     /// The node that has one of these inputs, and which.
@@ -46,6 +47,8 @@ struct Reader<'a> {
     /// What the picture's `parameters` say, for the values that a node computes.
     beside: &'a Metadata,
     understood: BTreeSet<&'a str>,
+    /// The nodes that the prompt's text encoder comes through.
+    before_the_text: BTreeSet<&'a str>,
 }
 
 /// `beside` has the picture's size, which is 0 for a workflow without one, and any other account of it.
@@ -54,11 +57,14 @@ pub fn read(text: &str, beside: &Metadata) -> Result<Metadata> {
     let used = in_use(&graph);
     let passes: Vec<_> = used.iter().copied().filter_map(Pass::of).collect();
     graph.ensure_within_budget()?;
-    let first = passes.last().context("its ComfyUI graph has no KSampler or SamplerCustom, and other samplers' nodes are not read")?;
+    let first = passes
+        .last()
+        .context("its ComfyUI graph has no KSampler or SamplerCustom, and other samplers' nodes are not read")?;
     let first = passes.iter().find(|pass| passes::starts_afresh(pass)).unwrap_or(first);
 
-    let metadata = Metadata { dialect: Dialect::ComfyUi, width: beside.width, height: beside.height, ..Metadata::default() };
-    let mut reader = Reader { metadata, beside, understood: BTreeSet::new() };
+    let metadata =
+        Metadata { dialect: Dialect::ComfyUi, width: beside.width, height: beside.height, ..Metadata::default() };
+    let mut reader = Reader { metadata, beside, understood: BTreeSet::new(), before_the_text: BTreeSet::new() };
     reader.sampling(first);
     reader.prompts(first);
     reader.model(first);
@@ -68,10 +74,18 @@ pub fn read(text: &str, beside: &Metadata) -> Result<Metadata> {
     let decoder = used.iter().find(|at| at.class().starts_with("VAEDecode"));
     reader.file("vae", decoder.and_then(|at| at.source("vae")));
 
-    let is_read = |at: &&At| reader.understood.contains(at.id) || matches!(at.meaning(), Some(Meaning::Plain | Meaning::Loads(_)));
-    let classes: BTreeSet<_> = used.iter().filter(|at| !is_read(at)).map(|at| (at.meaning().is_some(), at.class())).collect();
+    let is_read = |at: &&At| {
+        reader.understood.contains(at.id) || matches!(at.meaning(), Some(Meaning::Plain | Meaning::Loads(_)))
+    };
+    let classes: BTreeSet<_> =
+        used.iter().filter(|at| !is_read(at)).map(|at| (at.meaning().is_some(), at.class())).collect();
     let named = |(is_known, class)| format!("{} node {}", if is_known { "another" } else { "the" }, quote(class));
     reader.metadata.unsupported.extend(classes.into_iter().map(named));
+    if beside.width == 0
+        && graph.nodes().any(|at| at.has("populated_text") && at.text("mode").as_deref() == Some("populate"))
+    {
+        reader.metadata.unsupported.push("wildcards that a node draws anew in each run".to_owned());
+    }
     reader.metadata.take_step_noise_from_a_card();
     graph.ensure_within_budget()?;
     Ok(reader.metadata)
@@ -81,9 +95,12 @@ pub fn read(text: &str, beside: &Metadata) -> Result<Metadata> {
 fn in_use(graph: &Graph) -> Vec<At<'_>> {
     let shown_by = |word: &str| {
         let outputs = graph.nodes().filter(|at| at.class().to_lowercase().contains(word));
-        Some(outputs.filter_map(|at| at.source("images").or_else(|| at.source("image"))).collect::<Vec<_>>()).filter(|found| !found.is_empty())
+        Some(outputs.filter_map(|at| at.source("images").or_else(|| at.source("image"))).collect::<Vec<_>>())
+            .filter(|found| !found.is_empty())
     };
-    let ends = shown_by("save").or_else(|| shown_by("preview")).unwrap_or_else(|| graph.nodes().filter(|at| at.has("samples") || at.has("latent_image")).collect());
+    let ends = shown_by("save")
+        .or_else(|| shown_by("preview"))
+        .unwrap_or_else(|| graph.nodes().filter(|at| at.has("samples") || at.has("latent_image")).collect());
     let mut seen = BTreeSet::new();
     ends.into_iter().flat_map(At::ancestry).filter(|at| seen.insert(at.id)).collect()
 }
@@ -105,11 +122,15 @@ impl<'a> Reader<'a> {
 
     fn file(&mut self, role: &str, loader: Option<At<'a>>) {
         let clue = loader.and_then(clue_of).or_else(|| self.beside.files.get(role).cloned());
+        if clue.is_none() && loader.is_some_and(|at| matches!(at.meaning(), Some(Meaning::Loads(_)))) {
+            self.metadata.unsupported.push(format!("the {role}, which a node computes"));
+        }
         self.metadata.files.extend(clue.map(|clue| (role.to_owned(), clue)));
     }
 
     fn understand(&mut self, pass: &Pass<'a>) {
-        self.understood.extend(pass.0.iter().filter(|at| matches!(at.meaning(), Some(Meaning::Sampling))).map(|at| at.id));
+        self.understood
+            .extend(pass.0.iter().filter(|at| matches!(at.meaning(), Some(Meaning::Sampling))).map(|at| at.id));
         let (at, steps) = (pass.0[0], pass.0[0].number("steps"));
         self.expect(at, "add_noise", |value| ["enable", "true"].contains(&value));
         self.expect(at, "start_at_step", |value| value == "0");
@@ -120,7 +141,10 @@ impl<'a> Reader<'a> {
         self.understand(pass);
         self.set("seed", pass.text(&["seed", "noise_seed"]));
         self.set("sampler", pass.text(&["sampler_name"]));
-        self.set("cfg", if pass.0.iter().any(|at| at.is(&["BasicGuider"])) { Some("1".into()) } else { pass.text(&["cfg"]) });
+        self.set(
+            "cfg",
+            if pass.0.iter().any(|at| at.is(&["BasicGuider"])) { Some("1".into()) } else { pass.text(&["cfg"]) },
+        );
         match pass.0.iter().find(|at| at.is(&["ManualSigmas"])) {
             Some(at) => self.set("sigmas", at.text("sigmas")),
             None => ["steps", "scheduler"].into_iter().for_each(|name| self.set(name, pass.text(&[name]))),
@@ -134,7 +158,11 @@ impl<'a> Reader<'a> {
             let zeroed = chain.iter().find(|at| at.is(&["ConditioningZeroOut"]));
             let encoder = chain.last().filter(|at| matches!(at.meaning(), Some(Meaning::EncodesText)));
             self.understood.extend(encoder.into_iter().chain(zeroed.filter(|_| !is_guided)).map(|at| at.id));
-            let text = if zeroed.is_some() { Some(String::new()) } else { encoder.and_then(|at| at.text("text")) };
+            let text = if zeroed.is_some() {
+                Some(String::new())
+            } else {
+                encoder.and_then(|at| at.text("populated_text").or_else(|| at.text("text")))
+            };
             // ComfyUI reads a tag as words, so it must not load a LoRA here.
             let text = match text.as_deref().map(take_tags) {
                 Some(Ok((plain, tags))) => {
@@ -147,7 +175,9 @@ impl<'a> Reader<'a> {
                 self.set(name, text);
             }
             if name == "prompt" {
-                self.file("text-encoder", encoder.and_then(|at| at.chain(&["clip"]).pop()).filter(|at| at.has("clip_name")));
+                let chain = encoder.map_or(Vec::new(), |at| at.chain(&["clip"]));
+                self.file("text-encoder", chain.last().copied().filter(|at| at.has("clip_name")));
+                self.before_the_text = chain.iter().map(|at| at.id).collect();
             }
         }
     }

@@ -3,6 +3,7 @@
 use super::graph::At;
 use super::nodes::Meaning;
 use super::{Pass, Reader, clue_of};
+use crate::settings::values;
 
 const RESIZERS: [&str; 4] = ["ImageScale", "ImageScaleBy", "LatentUpscale", "LatentUpscaleBy"];
 const UPSCALER: &str = "ImageUpscaleWithModel";
@@ -17,7 +18,9 @@ pub(super) fn starts_afresh(pass: &Pass) -> bool {
 }
 
 fn size_of(at: At) -> Option<String> {
-    Some(format!("{}x{}", at.text("width")?, at.text("height")?))
+    // A side of 0 keeps the shape.
+    let side = |name| at.text(name).filter(|side| side != "0");
+    Some(format!("{}x{}", side("width")?, side("height")?))
 }
 
 impl<'a> Reader<'a> {
@@ -34,6 +37,14 @@ impl<'a> Reader<'a> {
         if way.iter().any(|at| at.has("pixels")) {
             self.metadata.files.insert("image".to_owned(), way.last().copied().and_then(clue_of).unwrap_or_default());
             self.metadata.set("denoise", denoise.as_deref().unwrap_or("1"));
+            if let Some((&resizer, size)) =
+                way.iter().filter(|at| at.is(&["ImageScale"])).find_map(|at| Some((at, size_of(*at)?)))
+            {
+                self.understood.insert(resizer.id);
+                self.metadata.set("size", &size);
+                self.expect(resizer, "upscale_method", |value| value == "lanczos");
+                self.expect(resizer, "crop", |value| value == "center");
+            }
             return;
         }
         denoise.filter(|denoise| denoise != "1").inspect(|denoise| self.metadata.refuse("denoise", denoise));
@@ -47,7 +58,9 @@ impl<'a> Reader<'a> {
 
     /// The picture's own, if the graph did not give one.
     pub(super) fn default_size(&mut self) {
-        if !self.metadata.settings.contains_key("size") && (self.picture_size().is_some() || !self.metadata.files.contains_key("image")) {
+        if !self.metadata.settings.contains_key("size")
+            && (self.picture_size().is_some() || !self.metadata.files.contains_key("image"))
+        {
             self.set("size", self.picture_size());
         }
     }
@@ -59,7 +72,8 @@ impl<'a> Reader<'a> {
         let (resizer, upscaler) = (way.iter().find(|at| at.is(&RESIZERS)), way.iter().find(|at| at.is(&[UPSCALER])));
         let factor = resizer.and_then(|at| at.number("scale_by")).filter(|_| upscaler.is_none());
         // An upscaler's own scale is in its file alone.
-        let enlargement = factor.map(|factor| factor.to_string()).or_else(|| size_of(*resizer?)).or_else(|| self.picture_size());
+        let enlargement =
+            factor.map(|factor| factor.to_string()).or_else(|| size_of(*resizer?)).or_else(|| self.picture_size());
         let enlargement = enlargement.filter(|_| resizer.or(upscaler).is_some())?;
         self.understand(second);
         self.understood.extend(resizer.into_iter().chain(upscaler).map(|at| at.id));
@@ -67,8 +81,10 @@ impl<'a> Reader<'a> {
         if self.picture_size().is_some_and(|size| self.metadata.settings.get("size") == Some(&size)) {
             return Some(());
         }
-        if let Some(factor) = factor.filter(|_| self.metadata.width > 0 && !self.metadata.settings.contains_key("size")) {
-            let [width, height] = [self.metadata.width, self.metadata.height].map(|side| (f64::from(side) / factor / 8.0).round() * 8.0);
+        if let Some(factor) = factor.filter(|_| self.metadata.width > 0 && !self.metadata.settings.contains_key("size"))
+        {
+            let [width, height] =
+                [self.metadata.width, self.metadata.height].map(|side| (f64::from(side) / factor / 8.0).round() * 8.0);
             self.metadata.set("size", &format!("{width}x{height}"));
         }
         self.metadata.set("hires", &enlargement);
@@ -78,13 +94,32 @@ impl<'a> Reader<'a> {
         if second.text(&["cfg"]) != first.text(&["cfg"]) {
             self.set("hires-cfg", second.text(&["cfg"]));
         }
+        let shape = |size: &str| {
+            values::size(size).ok().map(|(width, height)| (100.0 * f64::from(width) / f64::from(height)).round())
+        };
+        // Ours always crops, where ComfyUI may stretch.
+        if shape(&enlargement)
+            .zip(self.metadata.settings.get("size").and_then(|size| shape(size)))
+            .is_some_and(|(new, old)| new != old)
+        {
+            resizer.inspect(|&&at| self.expect(at, "crop", |value| value == "center"));
+        }
         self.file("upscaler", upscaler.and_then(|at| at.source("upscale_model")));
         match resizer {
-            Some(at) if at.has("samples") => self.metadata.unsupported.push("enlarging the latent instead of the picture".into()),
+            Some(at) if at.has("samples") => {
+                self.metadata.unsupported.push("enlarging the latent instead of the picture".into())
+            }
             Some(&at) => self.expect(at, "upscale_method", |value| value == "lanczos"),
             None => {}
         }
-        for inputs in [&["model"][..], &["positive", "conditioning"], &["negative"], &["seed", "noise_seed"], &["sampler_name"], &["scheduler"]] {
+        for inputs in [
+            &["model"][..],
+            &["positive", "conditioning"],
+            &["negative"],
+            &["seed", "noise_seed"],
+            &["sampler_name"],
+            &["scheduler"],
+        ] {
             let own = |pass: &Pass<'a>| (pass.source(inputs).map(|at| at.id), pass.text(inputs));
             if own(first) != own(second) {
                 self.metadata.unsupported.push(format!("the second pass's own {}", inputs[0]));

@@ -157,7 +157,9 @@ impl<'a> Client<'a> {
         let dropped = || Failure::Passing(format!("{} dropped the request", host(address)), None);
         self.agent.run(request.build()).map_err(|error| match error {
             ureq::Error::BadUri(_) => unreachable("its address is malformed".into()),
-            ureq::Error::Io(error) if matches!(error.kind(), UnexpectedEof | ConnectionReset | ConnectionAborted) => dropped(),
+            ureq::Error::Io(error) if matches!(error.kind(), UnexpectedEof | ConnectionReset | ConnectionAborted) => {
+                dropped()
+            }
             ureq::Error::Timeout(Timeout::RecvResponse) => dropped(),
             ureq::Error::Io(error) => unreachable(error.to_string()),
             error => unreachable(error.to_string()),
@@ -173,10 +175,12 @@ fn text(response: &Response<Body>, name: &str) -> Option<String> {
 fn asked_wait(response: &Response<Body>) -> Option<Duration> {
     let seconds = |text: &str| text.trim().parse().ok().map(Duration::from_secs);
     let limit = text(response, "ratelimit").filter(|_| response.status() == StatusCode::TOO_MANY_REQUESTS);
-    limit.and_then(|limit| limit.split([';', ',']).find_map(|part| seconds(part.trim().strip_prefix("t=")?))).or_else(|| {
-        let after = text(response, "retry-after")?;
-        seconds(&after).or_else(|| httpdate::parse_http_date(&after).ok()?.duration_since(SystemTime::now()).ok())
-    })
+    limit.and_then(|limit| limit.split([';', ',']).find_map(|part| seconds(part.trim().strip_prefix("t=")?))).or_else(
+        || {
+            let after = text(response, "retry-after")?;
+            seconds(&after).or_else(|| httpdate::parse_http_date(&after).ok()?.duration_since(SystemTime::now()).ok())
+        },
+    )
 }
 
 /// An entity tag without its quotes, fit to be a file's name.

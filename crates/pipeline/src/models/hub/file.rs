@@ -45,19 +45,23 @@ impl HubFile {
     /// without that prefix gives `None`.
     pub fn parse(text: &str) -> Result<Option<Self>> {
         let Some(address) = text.strip_prefix(PREFIX) else { return Ok(None) };
-        let address = address.strip_prefix("//").map_or(address, |address| address.strip_prefix("models/").unwrap_or(address));
-        if let Some((repository, rest)) = address.split_once('@').filter(|(before, _)| before.matches('/').count() == 1) {
+        let address =
+            address.strip_prefix("//").map_or(address, |address| address.strip_prefix("models/").unwrap_or(address));
+        if let Some((repository, rest)) = address.split_once('@').filter(|(before, _)| before.matches('/').count() == 1)
+        {
             // Only these revisions may have bare slashes.
             let slashes = if rest.starts_with("refs/pr/") || rest.starts_with("refs/convert/") { 2 } else { 0 };
             if let Some((at, _)) = rest.match_indices('/').nth(slashes) {
-                let file = Self::new(repository, &rest[at + 1..]).at(&percent_decode_str(&rest[..at]).decode_utf8_lossy());
+                let file =
+                    Self::new(repository, &rest[at + 1..]).at(&percent_decode_str(&rest[..at]).decode_utf8_lossy());
                 if file.is_well_formed() {
                     return Ok(Some(file));
                 }
             }
         }
         // Artists' names start with an @, and so do those of many LoRA files.
-        let is_file_name = |tail: &str| [".safetensors", ".gguf", ".json", ".pth"].iter().any(|end| tail.ends_with(end));
+        let is_file_name =
+            |tail: &str| [".safetensors", ".gguf", ".json", ".pth"].iter().any(|end| tail.ends_with(end));
         let (address, revision) =
             address.rsplit_once('@').filter(|(_, tail)| !is_file_name(tail)).unwrap_or((address, DEFAULT_REVISION));
         let file = address.match_indices('/').nth(1).map(|(at, _)| Self::new(&address[..at], &address[at + 1..]));

@@ -17,8 +17,22 @@ const DELIMITERS: [u8; 5] = [b',', b';', b'\t', b'|', 0];
 const FORMULA_ERRORS: [&str; 6] = ["#NAME?", "#VALUE!", "#REF!", "#DIV/0!", "#N/A", "#ERROR!"];
 /// What stands in the first cell of a spreadsheet's row of sums.
 const TOTALS: [&str; 16] = [
-    "total", "totals", "grand total", "subtotal", "sum", "average", "summe", "gesamt", "ergebnis", "totale", "totaal",
-    "итого", "合計", "合计", "总计", "합계",
+    "total",
+    "totals",
+    "grand total",
+    "subtotal",
+    "sum",
+    "average",
+    "summe",
+    "gesamt",
+    "ergebnis",
+    "totale",
+    "totaal",
+    "итого",
+    "合計",
+    "合计",
+    "总计",
+    "합계",
 ];
 
 struct Row<'a> {
@@ -53,7 +67,9 @@ impl Row<'_> {
     fn is_total(&self) -> bool {
         let mut cells = self.filled();
         let is_number = |cell: &str| cell.replace(',', ".").parse::<f64>().is_ok();
-        cells.next().is_some_and(|first| first.len() < 20 && TOTALS.contains(&first.to_lowercase().trim_end_matches(':')))
+        cells
+            .next()
+            .is_some_and(|first| first.len() < 20 && TOTALS.contains(&first.to_lowercase().trim_end_matches(':')))
             && cells.next().is_some_and(is_number)
             && cells.all(is_number)
     }
@@ -98,7 +114,9 @@ pub fn entries(text: &str) -> Box<dyn Iterator<Item = Entry> + '_> {
     };
     let is_title = |row: &Row| row.line < header.line && !row.is_comment() && row.filled().next().is_some();
     let title = rows(text, delimiter).take(MOST_TITLE_ROWS).find(is_title);
-    let title = title.map(|row| Entry::passed_over(row.line, format!("the rows above the header on line {} are passed over", header.line)));
+    let title = title.map(|row| {
+        Entry::passed_over(row.line, format!("the rows above the header on line {} are passed over", header.line))
+    });
     let (first_line, mut keys) = (header.line, Vec::new());
     let body = rows(text, delimiter).filter(move |row| row.line >= first_line).filter_map(move |row| {
         // Joining files brings further headers.
@@ -108,15 +126,18 @@ pub fn entries(text: &str) -> Box<dyn Iterator<Item = Entry> + '_> {
             return Some(broken).filter(|entry| !entry.problems.is_empty());
         }
         if is_header(row.source) {
-            let message = format!("this is a second header, unlike that on line {first_line}; give the rows one header, or split the file");
+            let message = format!(
+                "this is a second header, unlike that on line {first_line}; give the rows one header, or split the file"
+            );
             return Some(Entry::broken(row.line, message));
         }
         let entry = entry(&row, &keys, delimiter);
         match row.filled().count() {
             _ if !has_sound_quotes(row.source, delimiter) => Some(entry),
-            2.. if row.is_comment() && entry.problems.is_empty() => {
-                Some(Entry::passed_over(row.line, "a row that starts with \"# \" is passed over; put that cell in quotes to make it a job"))
-            }
+            2.. if row.is_comment() && entry.problems.is_empty() => Some(Entry::passed_over(
+                row.line,
+                "a row that starts with \"# \" is passed over; put that cell in quotes to make it a job",
+            )),
             count if count == 0 || row.is_comment() => None,
             _ if row.is_total() => Some(Entry::passed_over(row.line, "a row of totals is passed over")),
             _ => Some(entry),
@@ -131,7 +152,9 @@ fn find_header(text: &str) -> Option<(u8, Row<'_>)> {
         let rows = rows(text, delimiter).take(MOST_TITLE_ROWS).filter(move |row| delimiter == 0 || row.cells.len() > 1);
         rows.filter_map(move |row| Some((row.known_columns()?, delimiter, row)))
     });
-    let is_title = |row: &Row| text.lines().skip(row.line).find(|line| line.contains(char::is_alphanumeric)).is_some_and(is_header);
+    let is_title = |row: &Row| {
+        text.lines().skip(row.line).find(|line| line.contains(char::is_alphanumeric)).is_some_and(is_header)
+    };
     let best = candidates.min_by_key(|(known, _, row)| (*known == 1 && is_title(row), row.line, Reverse(*known)));
     best.map(|(_, delimiter, row)| (delimiter, row))
 }
@@ -191,7 +214,9 @@ fn entry(row: &Row, columns: &[Option<Key>], delimiter: u8) -> Entry {
 /// `4,5` is how spreadsheets in many countries write 4.5.
 fn with_decimal_point(key: Key, cell: &str) -> String {
     let number = match key {
-        Key::Setting(Spec { kind: Kind::PathAndStrength, .. }) => cell.rsplit_once(':').map_or("", |(_, strength)| strength),
+        Key::Setting(Spec { kind: Kind::PathAndStrength, .. }) => {
+            cell.rsplit_once(':').map_or("", |(_, strength)| strength)
+        }
         Key::Setting(Spec { kind: Kind::Whole | Kind::Number | Kind::FactorOrSize, .. }) | Key::BatchSize => cell,
         _ => "",
     };

@@ -68,7 +68,9 @@ fn set(entry: &mut Entry, name: &str, value: &str) {
         // The words may well be part of the prompt, as in `a sign --title Moby Dick`.
         Ok(Key::Note) => entry.refuse(
             entry.line,
-            format!("--{name} is no option; quote the prompt to keep it, as in --prompt \"...\", or put a note on a # line"),
+            format!(
+                "--{name} is no option; quote the prompt to keep it, as in --prompt \"...\", or put a note on a # line"
+            ),
         ),
         _ => entry.set(entry.line, key_of(name), value),
     }
@@ -93,7 +95,10 @@ fn refuse_broken_dashes(entry: &mut Entry, text: &str) {
         };
         if is_option {
             let remedy = "or quote the prompt, as in --prompt \"...\"";
-            entry.refuse(entry.line, format!("{word} has another dash than an option's; write --{name} with two hyphens, {remedy}"));
+            entry.refuse(
+                entry.line,
+                format!("{word} has another dash than an option's; write --{name} with two hyphens, {remedy}"),
+            );
         }
     }
 }

@@ -51,7 +51,8 @@ impl Folders {
     /// At least one.
     pub fn lists(&mut self, written: &str) -> Result<Vec<Rc<List>>> {
         let name = written.replace('\\', "/");
-        let is_inside = name.split('/').all(|part| !part.is_empty() && part != ".." && !(cfg!(windows) && part.contains(':')));
+        let is_inside =
+            name.split('/').all(|part| !part.is_empty() && part != ".." && !(cfg!(windows) && part.contains(':')));
         ensure!(is_inside, "__{written}__ leads out of the wildcard folder; move the file into it");
         let mut files = self.paths.iter().map(|folder| folder.join(format!("{name}.txt")));
         let first = files.clone().next().unwrap_or_default();
@@ -64,14 +65,20 @@ impl Folders {
         };
         let name = name.to_lowercase();
         // As in Python's fnmatch, a star crosses folders.
-        let pattern = Pattern::new(&name.replace("**/", "*").replace("**", "*")).ok().filter(|_| name.contains(['*', '?', '[']));
+        let pattern =
+            Pattern::new(&name.replace("**/", "*").replace("**", "*")).ok().filter(|_| name.contains(['*', '?', '[']));
         let found: Vec<_> = match (index.sources.get(&name), pattern) {
-            (None, Some(pattern)) => index.sources.iter().filter(|(name, _)| pattern.matches(name)).map(|it| it.1).collect(),
+            (None, Some(pattern)) => {
+                index.sources.iter().filter(|(name, _)| pattern.matches(name)).map(|it| it.1).collect()
+            }
             (source, _) => source.into_iter().collect(),
         };
         if found.is_empty() {
             let damage = index.damage.as_ref().map(|damage| format!(" (not read: {damage})")).unwrap_or_default();
-            bail!(r"__{written}__ needs {}; add it, give --wildcard-dir, or write \__{written}__ for the text{damage}", first.display());
+            bail!(
+                r"__{written}__ needs {}; add it, give --wildcard-dir, or write \__{written}__ for the text{damage}",
+                first.display()
+            );
         }
         let list = |source: &Source| match source {
             Source::Text(path) => text_list(path),
@@ -86,9 +93,15 @@ impl Index {
         let mut index = Self::default();
         for folder in folders {
             let walk = WalkDir::new(folder).follow_links(true).max_depth(MOST_NESTING).sort_by_file_name();
-            let visible = walk.into_iter().filter_entry(|entry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b"."));
+            let visible = walk
+                .into_iter()
+                .filter_entry(|entry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b"."));
             for (count, entry) in visible.flatten().enumerate() {
-                ensure!(count < MOST_FILES, "{} holds over {MOST_FILES} files; give --wildcard-dir another folder", folder.display());
+                ensure!(
+                    count < MOST_FILES,
+                    "{} holds over {MOST_FILES} files; give --wildcard-dir another folder",
+                    folder.display()
+                );
                 let inside = entry.path().strip_prefix(folder)?.to_string_lossy().replace('\\', "/").to_lowercase();
                 let found = match inside.rsplit_once('.').filter(|_| entry.file_type().is_file()) {
                     Some((name, "txt")) => vec![(name.to_owned(), Source::Text(entry.into_path()))],
@@ -133,13 +146,17 @@ fn structured(path: &Path, name: &str) -> Result<Vec<(String, Source)>> {
     let (mut parser, mut frames) = (Parser::new_from_str(&text), Vec::new());
     let mut lists: BTreeMap<String, Vec<_>> = BTreeMap::new();
     loop {
-        let (event, mark) = parser.next_token().map_err(|error| anyhow!("{shown}, line {}: {}", error.marker().line(), error.info()))?;
+        let (event, mark) = parser
+            .next_token()
+            .map_err(|error| anyhow!("{shown}, line {}: {}", error.marker().line(), error.info()))?;
         let place = || format!("{shown}, line {}", mark.line());
         let (is_end, mut line) = (matches!(event, Event::MappingEnd | Event::SequenceEnd), None);
         match (event, frames.last_mut()) {
             (Event::StreamEnd, _) => break,
             (Event::Alias(_), _) => bail!("{}: an alias is not read; write the list out", place()),
-            (Event::MappingStart(..) | Event::SequenceStart(..), Some(Frame::Item(_))) => bail!("{}: a choice is a text; put it in quotes", place()),
+            (Event::MappingStart(..) | Event::SequenceStart(..), Some(Frame::Item(_))) => {
+                bail!("{}: a choice is a text; put it in quotes", place())
+            }
             (Event::MappingStart(..), Some(Frame::List)) => frames.push(Frame::Item(Vec::new())),
             (Event::MappingStart(..), _) => frames.push(Frame::Keys(None)),
             (Event::SequenceStart(..), _) => frames.push(Frame::List),
@@ -153,10 +170,15 @@ fn structured(path: &Path, name: &str) -> Result<Vec<(String, Source)>> {
         }
         ensure!(frames.len() <= MOST_NESTING, "{}: it is nested over {MOST_NESTING} deep; flatten it", place());
         if let Some(line) = &line {
-            let keys = frames.iter().filter_map(|frame| if let Frame::Keys(key) = frame { key.as_deref() } else { None });
+            let keys =
+                frames.iter().filter_map(|frame| if let Frame::Keys(key) = frame { key.as_deref() } else { None });
             let keys = keys.collect::<Vec<_>>().join("/").to_lowercase();
             ensure!(keys.len() <= 1024, "{}: its keys are too long for a name; shorten them", place());
-            let full = if keys.is_empty() { name.to_owned() } else { format!("{}{keys}", &name[..name.rfind('/').map_or(0, |at| at + 1)]) };
+            let full = if keys.is_empty() {
+                name.to_owned()
+            } else {
+                format!("{}{keys}", &name[..name.rfind('/').map_or(0, |at| at + 1)])
+            };
             let words = line.lines().map(without_comment).collect::<Vec<_>>().join(" ");
             lists.entry(full).or_default().push((mark.line(), words.trim().to_owned()));
         }
@@ -164,11 +186,16 @@ fn structured(path: &Path, name: &str) -> Result<Vec<(String, Source)>> {
             *key = None;
         }
     }
-    Ok(lists.into_iter().map(|(name, lines)| (name, Source::Listed(Rc::new(List { path: path.to_owned(), lines })))).collect())
+    Ok(lists
+        .into_iter()
+        .map(|(name, lines)| (name, Source::Listed(Rc::new(List { path: path.to_owned(), lines }))))
+        .collect())
 }
 
 fn item(words: &[String]) -> Result<String> {
-    let get = |keys: &[&str]| words.chunks_exact(2).find(|pair| keys.contains(&pair[0].as_str())).map(|pair| pair[1].as_str());
+    let get = |keys: &[&str]| {
+        words.chunks_exact(2).find(|pair| keys.contains(&pair[0].as_str())).map(|pair| pair[1].as_str())
+    };
     match (get(&["text", "content"]), words) {
         (Some(text), _) => Ok(format!("{}::{text}", get(&["weight"]).unwrap_or("1"))),
         // A colon in a text that has no quotes.

@@ -13,10 +13,10 @@ use animaflow_pipeline::BadInput;
 use animaflow_pipeline::settings::values::quote;
 use anyhow::{Context, Result, anyhow, ensure};
 
-pub use self::template::Template;
-use self::template::{MOST_NESTING, TOO_DEEP};
 use self::folder::Folders;
 use self::parse::{Parser, Variables, weighted};
+pub use self::template::Template;
+use self::template::{MOST_NESTING, TOO_DEEP};
 
 /// Files that read variables are parsed anew at each use, which could otherwise double with each level.
 const MOST_PARSED_AGAIN: usize = 64 << 20;
@@ -59,7 +59,13 @@ pub struct Library {
 
 impl Library {
     pub fn new(folders: &[PathBuf]) -> Self {
-        Self { folders: Folders::new(folders), files: HashMap::new(), open: Vec::new(), variable_uses: 0, parsed_again: 0 }
+        Self {
+            folders: Folders::new(folders),
+            files: HashMap::new(),
+            open: Vec::new(),
+            variable_uses: 0,
+            parsed_again: 0,
+        }
     }
 
     pub fn parse(&mut self, text: &str) -> Result<Rc<Template>> {
@@ -101,8 +107,12 @@ impl Library {
             }
         }
         if uses != self.variable_uses {
-            self.parsed_again += lists.iter().flat_map(|list| &list.lines).map(|(_, line)| line.len() + 64).sum::<usize>();
-            ensure!(self.parsed_again <= MOST_PARSED_AGAIN, "files with variables are used too often here; flatten them");
+            self.parsed_again +=
+                lists.iter().flat_map(|list| &list.lines).map(|(_, line)| line.len() + 64).sum::<usize>();
+            ensure!(
+                self.parsed_again <= MOST_PARSED_AGAIN,
+                "files with variables are used too often here; flatten them"
+            );
         }
         ensure!(!options.is_empty(), "{} is empty; give it a line for each choice", lists[0].path.display());
         Template::choice(options)

@@ -19,7 +19,11 @@ enum Opening {
     Text,
     Braces(Option<Picks>),
     /// `${name=`, `${name=!` and `${name?=`.
-    Set { name: String, is_drawn_once: bool, is_a_default: bool },
+    Set {
+        name: String,
+        is_drawn_once: bool,
+        is_a_default: bool,
+    },
     /// `${name:`, with the value if it has one.
     Read(Option<Rc<Template>>),
 }
@@ -91,7 +95,10 @@ impl<'a> Parser<'a> {
         }
         self.group.text.push_str(self.rest);
         while let Some(parent) = self.outer.pop() {
-            ensure!(self.group.is_only_braces(), r"a {{ with choices is never closed; add }}, or write \{{ for a brace");
+            ensure!(
+                self.group.is_only_braces(),
+                r"a {{ with choices is never closed; add }}, or write \{{ for a brace"
+            );
             let inner = std::mem::replace(&mut self.group, parent);
             self.group.absorb(inner);
         }
@@ -138,12 +145,21 @@ impl<'a> Parser<'a> {
 
     fn braces(&mut self) -> Result<()> {
         let escape = r"write \{ for a brace";
-        ensure!(!self.rest.starts_with("prompt}"), "{{prompt}} is the hole of an A1111 style; put a prompt in its place, or {escape}");
-        ensure!(!self.group.text.ends_with('%'), "%{{...}}, which wraps a prompt, is not expanded; write the prompt out, or {escape}");
+        ensure!(
+            !self.rest.starts_with("prompt}"),
+            "{{prompt}} is the hole of an A1111 style; put a prompt in its place, or {escape}"
+        );
+        ensure!(
+            !self.group.text.ends_with('%'),
+            "%{{...}}, which wraps a prompt, is not expanded; write the prompt out, or {escape}"
+        );
         ensure!(!self.rest.starts_with('%'), "Jinja's {{% ... %}} is not expanded; write the prompt out, or {escape}");
         let has_choices = self.rest[..self.rest.find(['{', '}']).unwrap_or(self.rest.len())].contains(['|', '$']);
         if has_choices {
-            ensure!(!self.rest.starts_with('!') || self.rest[1..].starts_with(['|', '?', '!']), "{{!a|b}} is not expanded; leave the ! out, and give --wildcards all");
+            ensure!(
+                !self.rest.starts_with('!') || self.rest[1..].starts_with(['|', '?', '!']),
+                "{{!a|b}} is not expanded; leave the ! out, and give --wildcards all"
+            );
             self.rest = self.rest.strip_prefix('~').unwrap_or(self.rest);
         }
         let picks;
@@ -188,7 +204,9 @@ impl<'a> Parser<'a> {
         self.rest = rest;
         match sign {
             "}" => {
-                let value = self.value(name).with_context(|| format!("${{{name}}} is not set; put ${{{name}=VALUE}} before it"))?;
+                let value = self
+                    .value(name)
+                    .with_context(|| format!("${{{name}}} is not set; put ${{{name}=VALUE}} before it"))?;
                 self.group.push(value);
                 Ok(())
             }
@@ -217,9 +235,13 @@ impl<'a> Parser<'a> {
 
     /// `name`, `looks/${kind}` or `name(kind=hair)`.
     fn file(&mut self, written: &str) -> Result<Rc<Template>> {
-        ensure!(!written.starts_with(['@', '!']), "__{written}__ asks for an order that is not followed; leave its first mark out");
+        ensure!(
+            !written.starts_with(['@', '!']),
+            "__{written}__ asks for an order that is not followed; leave its first mark out"
+        );
         let written = written.trim_start_matches('~');
-        let call = written.strip_suffix(')').and_then(|call| call.split_once('(')).filter(|(_, given)| given.contains('='));
+        let call =
+            written.strip_suffix(')').and_then(|call| call.split_once('(')).filter(|(_, given)| given.contains('='));
         let (mut name, given) = call.map_or((written.to_owned(), ""), |(name, given)| (name.to_owned(), given));
         if name.contains('{') {
             let Some(fixed) = Parser::parse(&name, self.library, self.variables)?.only_text() else {
@@ -229,7 +251,8 @@ impl<'a> Parser<'a> {
         }
         let scope = self.variables.len();
         for pair in given.split(',').filter(|_| call.is_some()) {
-            let (variable, value) = pair.split_once('=').with_context(|| format!("in __{written}__, write NAME=VALUE between commas"))?;
+            let (variable, value) =
+                pair.split_once('=').with_context(|| format!("in __{written}__, write NAME=VALUE between commas"))?;
             let value = Parser::parse(value.trim(), self.library, self.variables)?;
             self.set(variable.trim().to_owned(), value)?;
         }
@@ -243,8 +266,10 @@ impl<'a> Parser<'a> {
 fn file_name(text: &str, in_a_word: bool) -> Option<(&str, &str)> {
     let inside = text.strip_prefix("__")?;
     let name = &inside[..inside[..inside.floor_char_boundary(MOST_NAME_BYTES)].find("__")?];
-    let is_plain = name.starts_with(char::is_alphanumeric) && name.chars().all(|c| c.is_alphanumeric() || "_-./".contains(c));
-    let begins_well = name.trim_start_matches(['~', '@', '!']).starts_with(|c: char| c.is_alphanumeric() || "*[{$(".contains(c));
+    let is_plain =
+        name.starts_with(char::is_alphanumeric) && name.chars().all(|c| c.is_alphanumeric() || "_-./".contains(c));
+    let begins_well =
+        name.trim_start_matches(['~', '@', '!']).starts_with(|c: char| c.is_alphanumeric() || "*[{$(".contains(c));
     let is_name = is_plain || !in_a_word && begins_well && !name.ends_with(' ') && !name.contains('\n');
     is_name.then(|| (name, &inside[name.len() + 2..]))
 }
@@ -275,7 +300,8 @@ fn picks_at(text: &str) -> Result<(Option<Picks>, &str)> {
     let (fewest, most) = range.split_once('-').unwrap_or((range, if range.is_empty() { "1" } else { range }));
     let count = |text: &str, otherwise| if text.is_empty() { Some(otherwise) } else { text.parse().ok() };
     let counts = count(fewest, 1).zip(count(most, usize::MAX)).filter(|(fewest, most)| fewest <= most);
-    let (fewest, most) = counts.with_context(|| format!("{{{range}$$...}} is not a count or a rising range; write {{1-3$$a|b|c}}"))?;
+    let (fewest, most) =
+        counts.with_context(|| format!("{{{range}$$...}} is not a count or a rising range; write {{1-3$$a|b|c}}"))?;
     let own = after[..after.find(['{', '}']).unwrap_or(after.len())].split_once("$$").map(|(separator, _)| separator);
     let picks = Picks { fewest, most, separator: own.unwrap_or(",").to_owned() };
     Ok((Some(picks), &after[own.map_or(0, |separator| separator.len() + 2)..]))

@@ -124,7 +124,9 @@ impl Template {
     /// What sets a variable to one draw of `value`, and what reads it.
     pub(super) fn drawn_once(number: usize, value: Rc<Self>) -> (Rc<Self>, Rc<Self>) {
         let Self { ways, size, nesting, .. } = *value;
-        let read = value.only_text().map_or_else(|| Rc::new(Self { kind: Kind::Read(number), ways: 1, size, nesting: 0 }), Self::text);
+        let read = value
+            .only_text()
+            .map_or_else(|| Rc::new(Self { kind: Kind::Read(number), ways: 1, size, nesting: 0 }), Self::text);
         (Rc::new(Self { kind: Kind::Set(number, value), ways, size: size + 1, nesting: nesting + 1 }), read)
     }
 
@@ -223,7 +225,8 @@ impl Writer {
 
     fn by_weight<'a>(&mut self, options: impl Iterator<Item = &'a Choice> + Clone) -> usize {
         const FINENESS: usize = 1 << 30;
-        let mut rest = options.clone().map(|option| option.weight).sum::<f64>() * self.below(FINENESS) as f64 / FINENESS as f64;
+        let mut rest =
+            options.clone().map(|option| option.weight).sum::<f64>() * self.below(FINENESS) as f64 / FINENESS as f64;
         let mut is_passed = |option: &&Choice| {
             rest -= option.weight;
             rest >= 0.0

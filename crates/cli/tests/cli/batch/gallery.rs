@@ -1,0 +1,61 @@
+//! A folder's `index.csv` and `gallery.html`. scripts/check_pages.py drives the page in a browser.
+
+use std::process::Stdio;
+
+use super::*;
+
+fn prompts(sandbox: &Sandbox) -> Vec<String> {
+    sandbox.table("out/index.csv").into_iter().map(|row| row["prompt"].clone()).collect()
+}
+
+#[test]
+fn the_index_is_in_the_files_order_and_its_cells_are_no_formulas() {
+    let sandbox = Sandbox::new();
+    sandbox.write_lora("ink.safetensors", 0.1);
+    sandbox.batch("white --lora ink.safetensors\n=1+1 </script>\nblue --lora ink.safetensors --output b.jpg\nred", &[]);
+    assert_eq!(prompts(&sandbox), ["white", "'=1+1 </script>", "blue", "red"]);
+    assert_eq!(
+        sandbox.read("out/gallery.html").matches("</script>").count(),
+        sandbox.read("out/gallery.html").matches("<script").count()
+    );
+}
+
+#[test]
+fn shards_and_a_kill_leave_it_whole() {
+    let sandbox = Sandbox::new();
+    let lines: Vec<_> = (0..60).map(|n| format!("red {n}")).collect();
+    sandbox.write("p.txt", lines.join("\n"));
+    let shard =
+        |part| sandbox.command(&args(&["--shard", part])).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let mut killed = shard("1/3");
+    std::io::Read::read_exact(killed.stdout.as_mut().unwrap(), &mut [0; 900]).unwrap();
+    killed.kill().and_then(|()| killed.wait()).unwrap();
+    for child in ["1/3", "2/3", "3/3"].map(shard) {
+        assert!(child.wait_with_output().unwrap().status.success());
+    }
+    assert_eq!(prompts(&sandbox), lines);
+}
+
+#[test]
+fn rejects_can_stay_deleted() {
+    let sandbox = Sandbox::new();
+    let made = sandbox.batch("red\nblue", &[]);
+    fs::remove_file(sandbox.path(path(&made[0]))).unwrap();
+    assert_eq!(sandbox.remade("red\nblue\ngreen", &["--skip-deleted"]), [3]);
+    assert_eq!(prompts(&sandbox), ["blue", "green"]);
+    assert_eq!(sandbox.remade("red\nblue\ngreen", &[]), [1]);
+}
+
+#[test]
+fn any_folder_of_pictures_gets_both_files() {
+    let sandbox = Sandbox::new();
+    sandbox.run(&[&["generate", "red", "-o", "out/ours/a.jpg"], &FLAGS[..]].concat());
+    sandbox.write_picture("out/bare.png", 9);
+    sandbox.write("out/broken.png", "no picture");
+    let (stdout, stderr) = sandbox.run(&["gallery", "out"]);
+    assert!(
+        stdout.contains("gallery.html") && stderr.contains("broken.png") && stderr.contains("1 without settings"),
+        "{stderr}"
+    );
+    assert_eq!(prompts(&sandbox), ["", "red"]);
+}
