@@ -92,7 +92,7 @@ def enlarged(weights: Tensors, picture: Tensor, tile: int) -> Tensor:
     tops, lefts = (range(0, side - OVERLAP if side > tile else 1, tile - OVERLAP) for side in x.shape[2:])
     for top in tops:
         for left in lefts:
-            y = model(x[..., top : top + tile, left : left + tile])
+            y = model(x[..., top : top + tile, left : left + tile].clone())  # RCAN changes its input
             share = fade(y.shape[2])[:, None] * fade(y.shape[3])
             place = (..., slice(top * scale, top * scale + y.shape[2]), slice(left * scale, left * scale + y.shape[3]))
             sums[place] += y * share

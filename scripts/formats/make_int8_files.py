@@ -56,7 +56,8 @@ def one_layer() -> Tensors:
 
 
 def main() -> None:
-    torch.manual_seed(0)
+    # No value of this seed lies so near a tie that the order of a sum decides its code.
+    torch.manual_seed(1)
     torch.set_grad_enabled(False)
     save_file(one_layer() | {name: velocity(name) for name in ("int8", "int8_convrot")}, DATA / "int8_expected.safetensors")
 

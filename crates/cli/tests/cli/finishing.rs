@@ -91,7 +91,7 @@ fn upscale_keeps_the_record_the_alpha_and_the_profile() {
     sandbox.write_upscaler("models/upscale_models/Soft.pth");
     sandbox.install_demo("models");
     let glass = RgbaImage::from_fn(20, 10, |x, _| [200, 50, 50, if x < 10 { 0 } else { 255 }].into());
-    let extras = Extras { profile: Some(b"any profile"), texts: &[] };
+    let extras = Extras { profile: Some(b"a header, with: RGB and so on"), texts: &[] };
     sandbox.write("glass.png", codec::encode(&glass.into(), Encoding::default(), extras).unwrap());
     let (paths, _) = sandbox.run(&words("upscale a.png gl*.png --upscaler soft --model models"));
     assert_eq!(paths.lines().collect::<Vec<_>>(), ["a-upscaled.png", "glass-upscaled.png"]);
@@ -115,7 +115,7 @@ fn a_control_is_an_axis_and_at_strength_0_changes_nothing() {
     let sandbox = with_a_red_circle();
     sandbox.write_control("lines.safetensors", 3);
     sandbox.run(&words(
-        "sweep --from a.png --steps 2 --control none --control lines.safetensors:0,1 --control-image a.png -o s",
+        "sweep --from a.png --steps 2 --vary control=none --vary control=lines.safetensors:0,1 --control-image a.png -o s",
     ));
     let pictures: Vec<_> =
         sandbox.table("s/results.csv").iter().map(|row| sandbox.pixels(&format!("s/{}", row["file"]))).collect();

@@ -55,7 +55,7 @@ fn in_a_terminal_ctrl_c_stops_the_picture_and_keeps_the_session() {
     let answer = |keys: &[&str], awaited: &str, is_done: bool| {
         let screen = || tmux(&["capture-pane", "-p", "-S", "-"]);
         let (before, start) = (screen().matches(awaited).count(), Instant::now());
-        tmux(&[&["send-keys"], keys].concat());
+        tmux(&[&["send-keys", "--"], keys].concat());
         while screen().matches(awaited).count() == before || (is_done && !screen().trim_end().ends_with('>')) {
             assert!(start.elapsed() < Duration::from_secs(60), "{keys:?} gave no {awaited}:\n{}", screen());
             std::thread::sleep(Duration::from_millis(20));

@@ -166,7 +166,7 @@ fn a_turbo_file_is_known_by_its_header_and_suspected_by_its_name() {
 #[test]
 fn generate_expands_wildcards_once() {
     let sandbox = Sandbox::new();
-    sandbox.write("wildcards/colour.txt", "\\{red\\|blue\\}");
+    sandbox.write("wildcards/colour.txt", "\\{red|blue\\}");
     let prompt = |line: &str| {
         objects(&sandbox.run(&words(&format!("generate {line} --model demo --size 16x16 --steps 1 --json"))).0)[0]["prompt"].clone()
     };

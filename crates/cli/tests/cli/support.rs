@@ -118,12 +118,12 @@ impl Sandbox {
     pub fn write_control(&self, name: &str, channels: usize) {
         let (stem, module) = ("lllite_conditioning1", "lllite_dit_blocks_0_mlp_layer1");
         let mut layers = vec![
-            ("conv1", vec![8, channels, 4, 4]),
-            ("conv2", vec![8, 8, 3, 3]),
-            ("conv3", vec![8, 8, 4, 4]),
-            ("proj", vec![4, 8, 1, 1]),
+            ("conv1", vec![12, channels, 4, 4]),
+            ("conv2", vec![12, 12, 3, 3]),
+            ("conv3", vec![12, 12, 4, 4]),
+            ("proj", vec![4, 12, 1, 1]),
         ];
-        layers.extend([("norm1", vec![8]), ("norm2", vec![8]), ("norm3", vec![8]), ("out_norm", vec![4])]);
+        layers.extend([("norm1", vec![12]), ("norm2", vec![12]), ("norm3", vec![12]), ("out_norm", vec![4])]);
         let own = [
             ("down", vec![2, DEMO_WIDTH]),
             ("mid", vec![2, 6]),

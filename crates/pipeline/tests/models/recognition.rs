@@ -48,10 +48,10 @@ fn a_file_is_known_by_its_hash_and_not_by_its_name() {
 
     machine.put("anima-turbo-v1.1.safetensors", &retrained(DIT));
     let model = find(&machine.choose("anima-turbo-v1.1.safetensors"));
-    assert_eq!((model.catalogue_name(), model.settings()), (None, &[][..]));
+    assert_eq!((model.catalogue_name(), model.distilled()), (None, &[][..]));
 
     let model = find(&ModelChoice { dit: machine.text("anima-turbo-v1.1.safetensors"), ..named("turbo") });
-    assert_eq!((model.catalogue_name(), model.settings()), (None, &turbo_settings()[..]));
+    assert_eq!((model.catalogue_name(), model.distilled()), (None, &turbo_settings()[..]));
 
     fs::rename(machine.path("anima-turbo-v1.1.safetensors"), machine.path("renamed.safetensors")).unwrap();
     assert_eq!(find(&machine.choose("renamed.safetensors")).catalogue_name(), None);

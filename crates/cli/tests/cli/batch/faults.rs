@@ -103,7 +103,7 @@ fn a_stream_draws_a_new_seed_for_minus_one_and_echoes_ids() {
 fn only_repeats_of_a_kind_of_notice_are_folded() {
     let sandbox = Sandbox::new();
     let lines: String = (0..300).map(|n| format!("red --size {}x17\n", 16 + 8 * n)).collect();
-    sandbox.write("p.txt", lines + "red (star");
+    sandbox.write("p.txt", lines + "red --cfg 1 --negative blue");
     let stderr = sandbox.run(&args(&["--dry-run"])).1;
-    assert!(stderr.contains("280 more like this") && stderr.contains("unmatched parenthesis"), "{stderr}");
+    assert!(stderr.contains("280 more like this") && stderr.contains("has no effect"), "{stderr}");
 }
