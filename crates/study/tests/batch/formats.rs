@@ -229,14 +229,14 @@ fn the_examples_are_sound() {
 #[test]
 fn no_row_of_a_table_is_dropped_swapped_or_invented() {
     let desk = Desk::new();
-    for joined in [
-        "prompt\na star\na heart\nprompt,seed\na circle,3",
-        "prompt,negative\na star,blue\nnegative,prompt\ngreen,a heart",
-    ] {
-        assert!(desk.refusal("p.csv", joined).contains("header"), "{joined}");
-    }
+    assert!(
+        desk.refusal("p.csv", "prompt\na star\na heart\nprompt,seed\na circle,3")
+            .contains("line 4: this is a second header")
+    );
+    let swapped = desk.plan("p.csv", "prompt,negative\na star,blue\nnegative,prompt\ngreen,a heart");
+    assert_eq!((swapped.len(), &*swapped[1].job.prompt, &*swapped[1].job.negative), (2, "a heart", "green"));
     assert_eq!(desk.plan("p.csv", "prompt,count\na star,2\na heart,3\nTotal,5").len(), 5);
-    assert_eq!(desk.plan("p.csv", "prompt,seed\n# 1 star,1\nblue,2")[0].job.prompt, "# 1 star");
+    assert_eq!(desk.plan("p.csv", "prompt,seed\n\"# 1 star\",1\nblue,2")[0].job.prompt, "# 1 star");
     let job = &desk.plan("p.csv", "prompt;cfg;shift;hires\na;3,5;2,5;1,5")[0].job;
     assert_eq!((job.cfg, job.shift, job.hires.as_ref().unwrap().factor), (3.5, 2.5, Some(1.5)));
 }

@@ -100,6 +100,17 @@ fn a_stream_draws_a_new_seed_for_minus_one_and_echoes_ids() {
 }
 
 #[test]
+fn a_row_that_is_passed_over_is_named() {
+    let sandbox = Sandbox::new();
+    sandbox.write("p.txt", "prompt,count\n# 1 red star,1\nblue,2\nTotal,3");
+    let stderr = sandbox.run(&args(&["--dry-run"])).1;
+    assert!(
+        stderr.contains("line 2: a row that starts with") && stderr.contains("line 4: a row of totals"),
+        "{stderr}"
+    );
+}
+
+#[test]
 fn only_repeats_of_a_kind_of_notice_are_folded() {
     let sandbox = Sandbox::new();
     let lines: String = (0..300).map(|n| format!("red --size {}x17\n", 16 + 8 * n)).collect();
