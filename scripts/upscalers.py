@@ -36,14 +36,19 @@ NETWORKS: dict[str, Callable[[], Any]] = {
     "rrdb_unshuffled": lambda: ESRGAN(in_nc=12, num_filters=4, num_blocks=1, shuffle_factor=2),
     "compact": lambda: Compact(num_feat=6, num_conv=2, upscale=3),
     "rcan": lambda: RCAN(scale=2, n_resgroups=2, n_resblocks=2, n_feats=8, reduction=4),
-    "rcan_unshuffled": lambda: RCAN(scale=2, n_resgroups=1, n_resblocks=1, n_feats=8, reduction=4, norm=False, unshuffle_mod=True),
+    "rcan_unshuffled": lambda: RCAN(
+        scale=2, n_resgroups=1, n_resblocks=1, n_feats=8, reduction=4, norm=False, unshuffle_mod=True
+    ),
 }
 CONTAINERS: dict[str, Callable[[Tensors, Path], None]] = {
     "safetensors": save_file,
     "zip.pth": lambda weights, path: torch.save({"params": {}, "params_ema": weights, "epoch": 3}, path),
     "legacy.pth": lambda weights, path: torch.save(weights, path, _use_new_zipfile_serialization=False),
     "strided.pth": lambda weights, path: torch.save(
-        {f"module.{name}": torch.nn.Parameter(value.transpose(0, -1).contiguous().transpose(0, -1).float()) for name, value in weights.items()},
+        {
+            f"module.{name}": torch.nn.Parameter(value.transpose(0, -1).contiguous().transpose(0, -1).float())
+            for name, value in weights.items()
+        },
         path,
         pickle_protocol=4,
     ),
@@ -87,7 +92,11 @@ def enlarged(weights: Tensors, picture: Tensor, tile: int) -> Tensor:
 
     def fade(length: int) -> Tensor:
         steps, width = torch.arange(length), OVERLAP * scale
-        return ((steps + 1) / width).clamp(max=1) * ((length - steps) / width).clamp(max=1) if length > width else torch.ones(length)
+        return (
+            ((steps + 1) / width).clamp(max=1) * ((length - steps) / width).clamp(max=1)
+            if length > width
+            else torch.ones(length)
+        )
 
     tops, lefts = (range(0, side - OVERLAP if side > tile else 1, tile - OVERLAP) for side in x.shape[2:])
     for top in tops:
@@ -124,7 +133,17 @@ def write_files() -> None:
 def ours(binary: Path, upscaler: Path, picture: Tensor) -> Tensor:
     given, result = upscaler.with_name("given.png"), upscaler.with_name("result.png")
     Image.fromarray(picture.numpy()).save(given)
-    command: list[str | Path] = [binary, "upscale", given, "--upscaler", upscaler, "-o", result, "--overwrite", "--no-config"]
+    command: list[str | Path] = [
+        binary,
+        "upscale",
+        given,
+        "--upscaler",
+        upscaler,
+        "-o",
+        result,
+        "--overwrite",
+        "--no-config",
+    ]
     subprocess.run(command, check=True, capture_output=True)
     return torch.tensor(np.array(Image.open(result)))
 

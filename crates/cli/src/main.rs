@@ -60,7 +60,7 @@ enum Command {
     /// Make the pictures of a prompt file, or those that an interrupted run left out
     Batch(batch::Args),
     /// Cross lists of settings, score the pictures, and write a table, a sheet and a report
-    Sweep(sweep::Args),
+    Sweep(Box<sweep::Args>),
     /// Enlarge pictures with an ESRGAN-type model
     Upscale(upscale::Args),
     /// Write gallery.html and index.csv for a folder of pictures

@@ -29,7 +29,7 @@ fn assert_close(what: &str, got: &Tensor, want: &Tensor, tolerance: f64) {
 fn rotated(x: &Tensor, group: usize) -> Result<Tensor> {
     let entry = |index: usize| {
         let digit =
-            |power: u32| if (index / group >> power) % 4 + (index % group >> power) % 4 == 3 { -0.5 } else { 0.5 };
+            |power: u32| if ((index / group) >> power) % 4 + ((index % group) >> power) % 4 == 3 { -0.5 } else { 0.5 };
         (0..group.ilog2()).step_by(2).map(digit).product::<f64>()
     };
     let matrix = Tensor::from_iter((0..group * group).map(entry), &Device::Cpu)?.reshape((group, group))?;

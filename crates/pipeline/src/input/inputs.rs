@@ -12,12 +12,14 @@ use crate::settings::table::{DETAIL, IMAGE, MASK, MASK_BLUR};
 use crate::settings::values::Area;
 use crate::{Blame, Detail, Observer, Settings, Start, Versions, bad_input};
 
+/// A mask's hash, and the picture's size.
+type MaskAtSize = (String, (u32, u32));
+
 #[derive(Default)]
 pub struct Inputs {
     /// By the file, and whether it is a mask.
     pictures: HashMap<(Versions, bool), Arc<InputPicture>>,
-    /// By the mask's hash and the picture's size.
-    patches: HashMap<(String, (u32, u32)), Arc<[Rectangle]>>,
+    patches: HashMap<MaskAtSize, Arc<[Rectangle]>>,
 }
 
 impl Inputs {

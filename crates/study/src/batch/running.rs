@@ -58,7 +58,7 @@ pub fn serve(input: impl BufRead, defaults: &Defaults, root: &Path, run: &Run) -
     });
     let requests = pictures.map(|(origin, picture)| {
         let task = picture.and_then(|picture| identifier.id(&picture.job).map(|id| picture.into_task(id, None)));
-        task.map_err(|error| (origin, error))
+        (origin, task)
     });
     conclude(gallery::kept(&folder, &[], run, |run| run.serve(&folder, &mut engine, requests, Summary::default()))?)
 }

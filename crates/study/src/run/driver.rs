@@ -132,7 +132,8 @@ impl Run<'_> {
         announce(&missing, engine)?;
         let total = missing.len() as u64;
         let count = |done| self.observer.event(Event::Pictures { done, total });
-        let requests = (0..).zip(missing).inspect(|(done, _)| count(*done)).map(|(_, index)| Ok(tasks[index].clone()));
+        let requests = (0..).zip(missing).inspect(|(done, _)| count(*done));
+        let requests = requests.map(|(_, index)| (tasks[index].origin.clone(), Ok(tasks[index].clone())));
         let mut summary = self.serve(folder, engine, requests, summary)?;
         count(total);
         folder.ensure_in_place()?;
@@ -146,7 +147,7 @@ impl Run<'_> {
         &self,
         folder: &RunFolder,
         engine: &mut Engine,
-        requests: impl Iterator<Item = Result<Task, (Origin, Error)>>,
+        requests: impl Iterator<Item = (Origin, Result<Task>)>,
         mut summary: Summary,
     ) -> Result<Summary> {
         let mut identifier = Identifier::new(Arc::new(Silent));
@@ -165,13 +166,13 @@ impl Run<'_> {
             );
             Ok(Work::Save(Box::new(engine.render(&task.job)?)))
         };
-        let started = requests.map(|request| match request.map(|task| (start(&task), task)) {
+        let started = requests.map(|(origin, task)| match task.map(|task| (start(&task), task)) {
             Ok((Err(error), _)) if error.is::<Cancelled>() => Err(error),
-            started => Ok(started),
+            started => Ok((origin, started)),
         });
-        overlapped(started, |started| match started {
+        overlapped(started, |(origin, started)| match started {
             Ok((work, task)) => self.finish(folder, task, work, &mut summary),
-            Err((origin, refusal)) => self.fail(&origin, refusal, &mut summary),
+            Err(refusal) => self.fail(&origin, refusal, &mut summary),
         })?;
         Ok(summary)
     }

@@ -1,15 +1,14 @@
 //! Ranges of numbers, counted in decimals so that `0.1..0.3:0.1` ends at 0.3.
 
 use anyhow::{Context, Result, bail, ensure};
+use rust_decimal::Decimal;
 
 use super::MOST_PICTURES;
 
-const PLACES: usize = 12;
-const ONE: i128 = 10i128.pow(PLACES as u32);
-/// Room for the largest seed.
-const MOST_WHOLE_DIGITS: usize = 20;
-/// What `A-B [N]` rounds to: six places.
-const GRAIN: i128 = 1_000_000;
+/// What `A-B [N]` rounds to.
+const PLACES: u32 = 6;
+/// Room for the largest seed, and far from what would overflow.
+const LARGEST: u128 = 10u128.pow(20);
 
 /// The values of `A..B`, `A..B:STEP`, or A1111's `A-B`, `A-B (+STEP)` and `A-B [COUNT]`. Both ends are included. Text of
 /// another form gives `None`.
@@ -19,54 +18,37 @@ pub fn expand(text: &str) -> Option<Result<Vec<String>>> {
     let dash = ends.match_indices('-').find(|&(at, _)| at > 0).map(|(at, _)| (&ends[..at], &ends[at + 1..]));
     let (first, last) = ends.split_once("..=").or(ends.split_once("..")).or(dash)?;
     let values = values(decimal(first)?, decimal(last)?, spacing).with_context(|| format!("the range {text:.60}"));
-    Some(values.map(|values| values.into_iter().map(written).collect()))
+    Some(values.map(|values| values.iter().map(|value| value.normalize().to_string()).collect()))
 }
 
 pub fn is_number_or_range(text: &str) -> bool {
     decimal(text).is_some() || expand(text).is_some()
 }
 
-fn values(first: i128, last: i128, spacing: &str) -> Result<Vec<i128>> {
+fn values(first: Decimal, last: Decimal, spacing: &str) -> Result<Vec<Decimal>> {
     let inside = |open, close| spacing.strip_prefix(open).and_then(|rest| rest.strip_suffix(close));
-    let check = |count: i128| {
-        ensure!(
-            count <= MOST_PICTURES as i128,
-            "it has {count} values, and a sweep at most {MOST_PICTURES} pictures; narrow it"
-        );
-        Ok(0..count)
+    let indices = |count: Decimal| match usize::try_from(count) {
+        Ok(count @ ..=MOST_PICTURES) => Ok((0..count).map(Decimal::from)),
+        _ => bail!("it has {count} values, and a sweep at most {MOST_PICTURES} pictures; narrow it"),
     };
     if let Some(count) = inside('[', ']') {
-        let Ok(count @ 2..) = count.trim().parse::<i64>().map(i128::from) else {
-            bail!("write a count of 2 or more in [ ]")
-        };
-        let at = |index| first + (last - first) / GRAIN * index / (count - 1) * GRAIN;
-        return Ok(check(count)?.map(|index| if index == count - 1 { last } else { at(index) }).collect());
+        let Ok(count @ 2..) = count.trim().parse::<u64>() else { bail!("write a count of 2 or more in [ ]") };
+        let gaps = Decimal::from(count - 1);
+        let at = |index| first + ((last - first) * index / gaps).trunc_with_scale(PLACES);
+        return Ok(indices(count.into())?.map(|index| if index == gaps { last } else { at(index) }).collect());
     }
     let step = match spacing {
-        "" => Some(ONE),
+        "" => Some(Decimal::ONE),
         _ => spacing.strip_prefix(':').or(inside('(', ')')).and_then(decimal),
     };
-    let step = step.filter(|&step| step != 0).context("write a step other than 0, as in 10..30:5")?;
-    ensure!((last - first).signum() * step.signum() >= 0, "it is empty; swap its ends, or the sign of its step");
-    Ok(check((last - first) / step + 1)?.map(|index| first + index * step).collect())
+    let step = step.filter(|step| !step.is_zero()).context("write a step other than 0, as in 10..30:5")?;
+    let gaps = (last - first).checked_div(step).context("its step is too small")?;
+    ensure!(gaps >= Decimal::ZERO, "it is empty; swap its ends, or the sign of its step");
+    Ok(indices(gaps.trunc().saturating_add(Decimal::ONE))?.map(|index| first + index * step).collect())
 }
 
-fn decimal(text: &str) -> Option<i128> {
-    let text = text.trim();
-    let digits = text.strip_prefix(['-', '+']).unwrap_or(text);
-    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
-    let is_number = whole.bytes().chain(fraction.bytes()).all(|digit| digit.is_ascii_digit())
-        && whole.len() + fraction.len() > 0
-        && whole.len() <= MOST_WHOLE_DIGITS
-        && fraction.len() <= PLACES;
-    let size: i128 = is_number.then(|| format!("{whole}{fraction:0<PLACES$}"))?.parse().ok()?;
-    Some(if text.starts_with('-') { -size } else { size })
-}
-
-fn written(value: i128) -> String {
-    let sign = if value < 0 { "-" } else { "" };
-    let text = format!("{sign}{}.{:0PLACES$}", value.abs() / ONE, value.abs() % ONE);
-    text.trim_end_matches('0').trim_end_matches('.').to_owned()
+fn decimal(text: &str) -> Option<Decimal> {
+    Decimal::from_str_exact(text.trim()).ok().filter(|value| value.abs() < LARGEST.into())
 }
 
 #[cfg(test)]
