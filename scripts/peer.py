@@ -1,6 +1,8 @@
 #!/usr/bin/env python3
 """Time PyTorch on Anima's DiT and VAE (diffusers 0.44 or later), at real size and with random weights.
 
+It needs torch, torchvision, transformers and diffusers.
+
 Prints one JSON object. `step_s` is the prompt's and the negative's pass, one after the other or as a batch, whichever
 is faster. `floor_step_s` is the step's arithmetic at `matmul_tflops`, the rate of the DiT's widest product.
 """

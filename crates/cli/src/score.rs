@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use animaflow_pipeline::files;
 use animaflow_study::report::{csv_line, score_cell, text_cell};
 use animaflow_study::score::{ClipSource, Networks, Request};
 use animaflow_study::sweep::Reference;
@@ -61,7 +62,7 @@ impl ScoreFlags {
 pub fn run(args: &Args, Setup { config, progress }: &Setup) -> Result<()> {
     let settings = args.job.settings(args.prompt.as_ref(), &**progress)?;
     let request = Request {
-        paths: args.paths.clone(),
+        paths: files::expanded(&args.paths),
         reference: args.scores.reference()?.unwrap_or_default(),
         networks: args.scores.networks(),
         settings,

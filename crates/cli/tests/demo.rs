@@ -24,7 +24,7 @@ fn open(file: impl AsRef<Path>) -> RgbImage {
 fn run(command: &[&str], options: &[&str], output: &Path) -> Vec<RgbImage> {
     let result = Command::new(env!("CARGO_BIN_EXE_animaflow"))
         .args(command)
-        .args(["--model", "demo", "--device", "cpu"])
+        .args(["--model", "demo", "--device", "cpu", "--no-config"])
         .args(options)
         .arg("-o")
         .arg(output)
@@ -62,6 +62,15 @@ fn draws_twenty_held_out_captions() {
 #[ignore = "draws 200 pictures"]
 fn draws_all_held_out_captions() {
     assert!(held_out_score(200, &[]) >= 180);
+}
+
+#[test]
+#[ignore = "draws 1,000 pictures"]
+fn draws_all_held_out_captions_in_8_bits_or_fewer_steps() {
+    let usual = held_out_score(200, &[]);
+    for options in [&["--dtype=int8"][..], &["--dtype=int8", "--attention=int8"], &["--steps=14"], &["--steps=12"]] {
+        assert!(held_out_score(200, options) + 15 >= usual, "{options:?}");
+    }
 }
 
 #[test]

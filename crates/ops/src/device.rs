@@ -128,6 +128,6 @@ pub fn is_out_of_memory(error: &Error) -> bool {
 pub fn slow_build_advice() -> Option<&'static str> {
     let drivers = ["/proc/driver/nvidia/version", "/usr/lib/wsl/lib/libcuda.so.1", r"C:\Windows\System32\nvcuda.dll"];
     (cfg!(not(feature = "cuda")) && drivers.iter().any(|path| Path::new(path).exists())).then_some(
-        "this machine has an NVIDIA driver but this build uses only the CPU; scripts/install builds the fast one",
+        "this machine has an NVIDIA driver but this build uses only the CPU; docs/gpu.md says how to build the fast one",
     )
 }

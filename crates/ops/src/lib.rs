@@ -19,8 +19,7 @@ mod mapped;
 mod merged;
 mod norm;
 mod replay;
-#[cfg(unix)]
-mod signals;
+mod system;
 
 pub use attention::Keys;
 pub use backend::{Backend, Op, Precision, ensure_indexable};
@@ -38,5 +37,7 @@ pub use mapped::Bytes;
 pub use merged::{LowRank, Merged};
 pub use norm::{Gated, Rope, rms_norm};
 pub use replay::Replay;
+#[cfg(windows)]
+pub use system::change_time;
 #[cfg(unix)]
-pub use signals::is_signal_ignored;
+pub use system::is_signal_ignored;

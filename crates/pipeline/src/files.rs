@@ -33,8 +33,14 @@ pub fn matching(pattern: &Path, most: usize) -> Vec<PathBuf> {
 
 /// Paths from the command line, with the globs that no shell has expanded, as on Windows.
 pub fn expanded(paths: &[PathBuf]) -> Vec<PathBuf> {
-    let matches = |path: &PathBuf| Some(matching(path, usize::MAX)).filter(|found| !path.exists() && !found.is_empty());
+    let matches =
+        |path: &PathBuf| (!path.exists()).then(|| matching(path, usize::MAX)).filter(|found| !found.is_empty());
     paths.iter().flat_map(|path| matches(path).unwrap_or_else(|| vec![path.clone()])).collect()
+}
+
+/// A path as it is shown: on Windows, with `\` alone.
+pub fn with_own_separators(path: PathBuf) -> PathBuf {
+    if cfg!(windows) { path.components().collect() } else { path }
 }
 
 /// Makes sure that there is no such file.
@@ -54,10 +60,15 @@ pub fn create(path: &Path, bytes: &[u8]) -> Result<bool> {
 /// Without one, or if that is on another disk, it lies beside `path`.
 pub fn write(path: &Path, bytes: &[u8], may_replace: bool, staging: Option<&Path>) -> Result<bool> {
     let publish = |file: NamedTempFile| {
-        std::fs::create_dir_all(folder_of(path))?;
-        match if may_replace { file.persist(path) } else { file.persist_noclobber(path) } {
-            Err(failure) if failure.error.kind() == io::ErrorKind::AlreadyExists && !may_replace => Ok(false),
-            result => Ok(result.map(|_| true)?),
+        let path = made_folder(folder_of(path))?.join(path.file_name().unwrap_or_default());
+        // On Windows, only the standard library's renaming replaces a file that a viewer has open.
+        match if may_replace {
+            std::fs::rename(file.path(), path)
+        } else {
+            file.persist_noclobber(path).map(drop).map_err(Into::into)
+        } {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists && !may_replace => Ok(false),
+            result => result.map(|()| true),
         }
     };
     match staging.map(|staging| staged_in(staging, bytes, publish)) {
@@ -94,13 +105,19 @@ fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
+/// tempfile hands a path to Windows as it is, and there only the canonical form may pass 260 characters.
+fn made_folder(folder: &Path) -> io::Result<PathBuf> {
+    std::fs::create_dir_all(folder)?;
+    Ok(cfg!(windows).then(|| folder.canonicalize().ok()).flatten().unwrap_or_else(|| folder.to_owned()))
+}
+
 fn staged<T>(path: &Path, bytes: &[u8], publish: impl FnOnce(NamedTempFile) -> io::Result<T>) -> Result<T> {
     staged_in(folder_of(path), bytes, publish).with_context(|| format!("cannot write {}", path.display()))
 }
 
 fn staged_in<T>(folder: &Path, bytes: &[u8], publish: impl FnOnce(NamedTempFile) -> io::Result<T>) -> io::Result<T> {
     let _writing = WRITING.read().unwrap_or_else(PoisonError::into_inner);
-    std::fs::create_dir_all(folder)?;
+    let folder = made_folder(folder)?;
     // Opened as any new file is, so that it gets the usual permissions and not a temporary file's private ones.
     let open = |path: &Path| std::fs::File::create_new(path);
     let mut file = tempfile::Builder::new().prefix(".animaflow-").suffix(PARTIAL_SUFFIX).make_in(folder, open)?;

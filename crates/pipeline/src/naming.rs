@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use crate::codec::Format;
-use crate::{Job, bad_input};
+use crate::{Job, bad_input, files};
 
 const SLUG_BYTES: usize = 60;
 
@@ -65,13 +65,14 @@ pub fn is_folder(path: &Path) -> bool {
 /// What `-o` and `--format` mean for one of `count` pictures. A name gets the seed unless it is a file's and there is
 /// one picture.
 pub fn destination(output: Option<&Path>, format: Format, job: &Job, count: u64) -> Result<PathBuf> {
-    match output {
+    let path = match output {
         Some(file) if !is_folder(file) && count == 1 => with_format(file, format),
         Some(file) if !is_folder(file) => Ok(numbered(&with_format(file, format)?, job.seed)),
         folder => {
             with_format(&folder.unwrap_or(Path::new("")).join(format!("{}-{}", slug(&job.prompt), job.seed)), format)
         }
-    }
+    };
+    path.map(files::with_own_separators)
 }
 
 #[cfg(test)]

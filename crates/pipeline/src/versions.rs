@@ -36,7 +36,7 @@ pub(crate) fn stamp(path: &Path) -> io::Result<String> {
         use std::os::unix::fs::MetadataExt;
         (about.ino(), about.ctime(), about.ctime_nsec())
     };
-    #[cfg(not(unix))]
-    let changed = about.created().ok();
+    #[cfg(windows)]
+    let changed = std::fs::File::open(path).ok().and_then(|file| animaflow_ops::change_time(&file));
     Ok(format!("{} {:?} {changed:?}", about.len(), about.modified()?))
 }

@@ -8,6 +8,7 @@ mod interactive;
 mod manual;
 mod metadata;
 mod output;
+mod paths;
 mod settings;
 mod stored;
 mod support;

@@ -36,7 +36,8 @@ inline void queue_attention(const Descriptor& operation, const Descriptor& pack)
     const Operand q = operand(CUDNN_ATTR_OPERATION_SDPA_FWD_QDESC), k = operand(CUDNN_ATTR_OPERATION_SDPA_FWD_KDESC);
     const Operand v = operand(CUDNN_ATTR_OPERATION_SDPA_FWD_VDESC), result = operand(CUDNN_ATTR_OPERATION_SDPA_FWD_ODESC);
     require(operation.link(CUDNN_ATTR_OPERATION_SDPA_FWD_SCALEDESC)[CUDNN_ATTR_TENSOR_IS_BY_VALUE], "the scale is not by value");
-    const float scale = operand(CUDNN_ATTR_OPERATION_SDPA_FWD_SCALEDESC).values[0] * (dial("spoil_cudnn") ? -4.0f : 1.0f);
+    const float spoiled = dial("spoil_cudnn") ? -4.0f : dial("skew_cudnn") ? 1.03f : 1.0f;
+    const float scale = operand(CUDNN_ATTR_OPERATION_SDPA_FWD_SCALEDESC).values[0] * spoiled;
     queue_launch([=] { return q.bytes() + k.bytes() + v.bytes() + result.bytes(); }, [=] {
         const size_t keys = k.sides[2], size = q.sides[3];
         std::vector<float> shares(keys);

@@ -7,7 +7,7 @@ use animaflow_anima::vae::{self, Decoder, Encoder, STRIP_PIXELS};
 use animaflow_anima::{Adapter, Build, Dit, Part, Qwen, Source};
 use animaflow_ops::{Backend, Precision};
 use animaflow_pipeline::models::FileHash;
-use animaflow_pipeline::{Engine, Planner, Settings, Silent};
+use animaflow_pipeline::{Engine, Picture, Planner, Settings, Silent};
 use anyhow::Result;
 use candle_core::{DType, Device, Tensor};
 
@@ -71,17 +71,23 @@ fn check_vae(kit: &Kit, backend: &Backend) -> Result<()> {
     Ok(())
 }
 
+fn render(engine: &mut Engine, kit: &Kit, dtype: &str, mut settings: Settings) -> Result<Picture> {
+    settings.set("model", kit.folder.to_str().unwrap())?;
+    settings.set("tokenizers", kit::tokenizer_folder().to_str().unwrap())?;
+    settings.set("dtype", dtype)?;
+    engine.render(&Planner::new(Arc::new(Silent)).job(&settings)?)
+}
+
+fn settings_of(case: &serde_json::Value) -> Result<Settings> {
+    let keys = ["prompt", "negative", "seed", "width", "height", "sampler", "scheduler", "shift", "steps", "cfg"];
+    let value = |key: &str| case[key].as_str().map_or_else(|| case[key].to_string(), str::to_owned);
+    Settings::from_pairs(keys.map(|key| (key, value(key))))
+}
+
 fn check_pictures(kit: &Kit, precision: Precision) -> Result<()> {
     let mut engine = Engine::new(kit::device_choice(), Arc::new(Silent))?;
     for case in kit.cases("e2e") {
-        let keys = ["prompt", "negative", "seed", "width", "height", "sampler", "scheduler", "shift", "steps", "cfg"];
-        let value = |key: &str| case[key].as_str().map_or_else(|| case[key].to_string(), str::to_owned);
-        let mut settings = Settings::from_pairs(keys.map(|key| (key, value(key))))?;
-        settings.set("model", kit.folder.to_str().unwrap())?;
-        settings.set("tokenizers", kit::tokenizer_folder().to_str().unwrap())?;
-        settings.set("dtype", &precision.to_string())?;
-        let picture = engine.render(&Planner::new(Arc::new(Silent)).job(&settings)?)?;
-
+        let picture = render(&mut engine, kit, &precision.to_string(), settings_of(case)?)?;
         let what = format!("{} in {precision}", text(case, "name"));
         let limit = if precision == Precision::F32 { 2e-5 } else { tolerance(precision) };
         assert_close(&what, &picture.latent, &tensors(text(case, "file"))["latent_model"], limit);
@@ -97,15 +103,9 @@ fn check_pictures(kit: &Kit, precision: Precision) -> Result<()> {
 
     // At denoise 0 the latent is the encoded picture.
     let encode = kit.cases("vae_encode")[0];
-    let mut settings = Settings::from_pairs([("prompt", ""), ("denoise", "0"), ("dtype", &precision.to_string())])?;
-    for (key, path) in [
-        ("model", kit.folder.clone()),
-        ("tokenizers", kit::tokenizer_folder()),
-        ("image", testdata(text(encode, "input"))),
-    ] {
-        settings.set(key, path.to_str().unwrap())?;
-    }
-    let latent = engine.render(&Planner::new(Arc::new(Silent)).job(&settings)?)?.latent;
+    let image = testdata(text(encode, "input"));
+    let settings = Settings::from_pairs([("prompt", ""), ("denoise", "0"), ("image", image.to_str().unwrap())])?;
+    let latent = render(&mut engine, kit, &precision.to_string(), settings)?.latent;
     assert_close("--image", &latent, &tensors(text(encode, "file"))["latent_model"], tolerance(precision));
     Ok(())
 }
@@ -171,4 +171,22 @@ fn full_size_in_f32() -> Result<()> {
 #[ignore = "run by scripts/check-full"]
 fn full_size_in_bf16() -> Result<()> {
     check_full_size(Precision::Bf16)
+}
+
+#[test]
+#[ignore = "run by scripts/check-full"]
+fn full_size_in_int8() -> Result<()> {
+    let (kit, mut engine) = (Kit::full(), Engine::new(kit::device_choice(), Arc::new(Silent))?);
+    for (case, attention) in kit.cases("e2e").into_iter().flat_map(|case| [(case, "auto"), (case, "int8")]) {
+        let mut settings = settings_of(case)?;
+        settings.set("attention", attention)?;
+        let (got, want) = (render(&mut engine, &kit, "int8", settings)?.latent, tensors(text(case, "file")));
+        assert_close(
+            &format!("{} in int8, attention {attention}", text(case, "name")),
+            &got,
+            &want["latent_model"],
+            0.06,
+        );
+    }
+    Ok(())
 }

@@ -108,7 +108,7 @@ impl<'a> Shelf<'a> {
             let (staged, path) = (state.join(&name), self.root.join(&name));
             files::replace(&staged, &bytes)?;
             fs::rename(staged, &path).with_context(|| format!("cannot write {}", path.display()))?;
-            Ok(path)
+            Ok(files::with_own_separators(path))
         };
         outputs.into_iter().map(put).collect()
     }

@@ -173,7 +173,7 @@ impl RunFolder {
     }
 
     pub fn path(&self, made: &Made) -> PathBuf {
-        self.root.join(&made.file)
+        files::with_own_separators(self.root.join(&made.file))
     }
 
     /// A file beside the picture, if it was saved and is still whole.

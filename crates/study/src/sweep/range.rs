@@ -34,7 +34,7 @@ fn values(first: Decimal, last: Decimal, spacing: &str) -> Result<Vec<Decimal>> 
     if let Some(count) = inside('[', ']') {
         let Ok(count @ 2..) = count.trim().parse::<u64>() else { bail!("write a count of 2 or more in [ ]") };
         let gaps = Decimal::from(count - 1);
-        let at = |index| first + ((last - first) * index / gaps).trunc_with_scale(PLACES);
+        let at = |index: Decimal| first + ((last - first) * index / gaps).trunc_with_scale(PLACES);
         return Ok(indices(count.into())?.map(|index| if index == gaps { last } else { at(index) }).collect());
     }
     let step = match spacing {

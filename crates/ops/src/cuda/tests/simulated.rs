@@ -115,7 +115,8 @@ fn cudnn_is_not_asked_for_attention_on_an_old_card_or_to_one_key() -> Result<()>
 #[test]
 #[ignore = "needs the simulator"]
 fn a_form_that_disagrees_gives_way_to_its_twin() -> Result<()> {
-    turn(c"spoil_cudnn", 1);
+    // Too small a fault for the check at a shape's first use.
+    turn(c"skew_cudnn", 1);
     let (backend, checks) = Backend::tuned(&open_device(DeviceChoice::Auto)?, Precision::Bf16);
     let faulty: Vec<_> = checks.iter().filter(|check| check.fault().is_some()).map(|check| check.op).collect();
     assert_eq!(faulty, [crate::Op::Attention]);

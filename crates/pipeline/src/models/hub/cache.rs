@@ -19,6 +19,7 @@ use hf_hub::{Cache, CacheRepo, Repo, RepoType};
 
 use super::HubFile;
 use super::file::is_commit;
+use crate::files::with_own_separators;
 
 pub struct Slot<'a> {
     file: &'a HubFile,
@@ -45,11 +46,11 @@ impl<'a> Slot<'a> {
             true => Some(self.link(&self.file.revision)),
             false => self.repository.get(&self.file.path),
         };
-        link.filter(|link| link.is_file())
+        link.filter(|link| link.is_file()).map(with_own_separators)
     }
 
     pub fn link(&self, commit: &str) -> PathBuf {
-        self.repository.pointer_path(commit).join(&self.file.path)
+        with_own_separators(self.repository.pointer_path(commit).join(&self.file.path))
     }
 
     pub fn blob(&self, etag: &str) -> PathBuf {
@@ -64,7 +65,9 @@ impl<'a> Slot<'a> {
     pub fn lock(&self, etag: &str, waiting: impl FnOnce()) -> io::Result<File> {
         fs::create_dir_all(&self.blobs)?;
         fs::create_dir_all(&self.locks)?;
-        let lock = File::options().create(true).append(true).open(self.locks.join(format!("{etag}.lock")))?;
+        // Windows cannot lock a file that is open only for appending.
+        let lock =
+            File::options().create(true).read(true).append(true).open(self.locks.join(format!("{etag}.lock")))?;
         // Some network file systems have no locks. Two downloads then write the same bytes to the same places.
         if let Err(TryLockError::WouldBlock) = lock.try_lock() {
             waiting();
