@@ -45,7 +45,7 @@ struct Cli {
     #[command(subcommand)]
     command: Command,
     /// Do not read the config file, whose place `animaflow doctor` shows
-    #[arg(long, global = true, help_heading = "Options")]
+    #[arg(long, global = true, help_heading = None)]
     no_config: bool,
 }
 

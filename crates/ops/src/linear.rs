@@ -27,15 +27,20 @@ pub enum Operand {
     Int8(Quantised),
 }
 
+fn ensure_one_layer<'a>(stack: impl Iterator<Item = &'a HostTensor>, bias: Option<&HostTensor>) -> Result<()> {
+    let shapes = stack.map(HostTensor::matrix_shape).collect::<Result<Vec<_>>>()?;
+    let outputs: usize = shapes.iter().map(|shape| shape.0).sum();
+    let ragged = shapes.iter().any(|shape| shape.1 != shapes[0].1);
+    if shapes.is_empty() || ragged || bias.is_some_and(|bias| bias.shape() != [outputs]) {
+        bail!("weights of shapes {shapes:?} and their bias do not make one layer");
+    }
+    Ok(())
+}
+
 impl Linear {
     /// One layer from matrices of `[outputs, inputs]`, whose outputs come side by side.
     pub fn new(backend: &Backend, stack: &[HostTensor], bias: Option<&HostTensor>) -> Result<Self> {
-        let shapes = stack.iter().map(HostTensor::matrix_shape).collect::<Result<Vec<_>>>()?;
-        let outputs: usize = shapes.iter().map(|shape| shape.0).sum();
-        let ragged = shapes.iter().any(|shape| shape.1 != shapes[0].1);
-        if stack.is_empty() || ragged || bias.is_some_and(|bias| bias.shape() != [outputs]) {
-            bail!("weights of shapes {shapes:?} and their bias do not make one layer");
-        }
+        ensure_one_layer(stack.iter(), bias)?;
         Ok(Self(Arc::new(match backend.form(Op::Linear) {
             Form::Plain => Layer::Plain(PlainLinear::new(backend.device(), backend.activations(), stack, bias)?),
             Form::Cpu(kernel) => Layer::Cpu(cpu::Layer::new(*kernel, backend.precision(), stack, bias)?),
@@ -47,13 +52,26 @@ impl Linear {
     /// As [`new`](Self::new), from weights with LoRAs. A GPU adds them itself.
     pub fn merged(backend: &Backend, stack: &[Merged], bias: Option<&HostTensor>) -> Result<Self> {
         let dtype = backend.precision().dtype();
-        #[cfg(feature = "cuda")]
-        if let (Form::Cuda(gpu), true) = (backend.form(Op::Linear), stack.iter().any(|part| !part.added.is_empty())) {
-            let parts = stack.iter().map(|part| part.on(backend.device(), dtype)).collect::<Result<Vec<_>>>()?;
-            let layer = crate::cuda::Layer::holding(gpu, dtype, Tensor::cat(&parts, 0)?, bias)?;
-            return Ok(Self(Arc::new(Layer::Cuda(layer))));
-        }
-        Self::new(backend, &stack.iter().map(|part| part.on_host(dtype)).collect::<Result<Vec<_>>>()?, bias)
+        ensure_one_layer(stack.iter().map(|part| &part.stored), bias)?;
+        let has_loras = stack.iter().any(|part| !part.added.is_empty());
+        let layer = match backend.form(Op::Linear) {
+            Form::Cpu(kernel) if has_loras => {
+                Layer::Cpu(cpu::Layer::merged(*kernel, backend.precision(), stack, bias)?)
+            }
+            #[cfg(feature = "cuda")]
+            Form::Cuda(gpu) if has_loras => {
+                let parts = stack.iter().map(|part| part.on(backend.device(), dtype)).collect::<Result<Vec<_>>>()?;
+                Layer::Cuda(crate::cuda::Layer::holding(gpu, dtype, Tensor::cat(&parts, 0)?, bias)?)
+            }
+            _ => {
+                return Self::new(
+                    backend,
+                    &stack.iter().map(|part| part.on_host(dtype)).collect::<Result<Vec<_>>>()?,
+                    bias,
+                );
+            }
+        };
+        Ok(Self(Arc::new(layer)))
     }
 
     /// As [`new`](Self::new), from 8-bit weights that are rotated alike. It rounds its inputs to 8 bits too.

@@ -1,8 +1,8 @@
 //! A weight with LoRAs still to be added, so that the device that will hold it can add them.
 
-use candle_core::{DType, Device, Result, Tensor, bail};
+use candle_core::{DType, Device, Result, Tensor};
 
-use crate::{HostTensor, cpu};
+use crate::{HostTensor, Int8Weight, Rounding, cpu, int8};
 
 /// `up · down`, both f32 and on the CPU.
 #[derive(Clone)]
@@ -27,13 +27,14 @@ impl From<HostTensor> for Merged {
 impl Merged {
     /// The sum as `dtype`. With nothing to add it is the stored weight, in its own type.
     pub fn on_host(&self, dtype: DType) -> Result<HostTensor> {
-        let (rows, columns) = self.stored.matrix_shape()?;
-        for LowRank { up, down } in &self.added {
-            if (up.dim(0)?, up.dim(1)?, down.dim(1)?) != (rows, down.dim(0)?, columns) {
-                bail!("{:?} times {:?} cannot be added to {:?}", up.shape(), down.shape(), self.stored.shape());
-            }
-        }
-        if self.added.is_empty() { Ok(self.stored.clone()) } else { cpu::merge(&self.stored, &self.added, dtype) }
+        if self.added.is_empty() { Ok(self.stored.clone()) } else { cpu::Merger::new(self)?.whole(dtype) }
+    }
+
+    /// The sum in 8 bits, rotated in groups of this size.
+    pub fn quantised(&self, group: usize, rounding: Rounding) -> Result<Int8Weight> {
+        int8::ensure_groups(self.stored.matrix_shape()?.1, group)?;
+        let (codes, scales) = cpu::int8::quantise_weight(&cpu::Merger::new(self)?, group, rounding);
+        Int8Weight::new(codes.into(), scales, group)
     }
 
     /// The sum, taken on `device`.

@@ -1,6 +1,8 @@
 //! Every form of every operation, at ragged sizes, against its formula in f64.
 
-use animaflow_ops::{Backend, Bank, Conv, Gated, HostTensor, Linear, Op, Precision, Resample, Rope, relative_error};
+use animaflow_ops::{
+    Backend, Bank, Conv, Gated, HostTensor, Linear, LowRank, Merged, Op, Precision, Resample, Rope, relative_error,
+};
 use candle_core::{D, DType, Device, Result, Tensor};
 
 /// Seeded f64 values in ±`bound` that bf16 holds exactly.
@@ -155,5 +157,25 @@ fn pixel_norm_leaves_a_black_pixel_black() -> Result<()> {
     for (want, silu) in [(normed.silu()?, true), (normed, false)] {
         check(&want, |backend, dtype| backend.pixel_norm(&x.to_dtype(dtype)?, &wide(&gamma)?, silu));
     }
+    Ok(())
+}
+
+#[test]
+fn stacked_weights_with_loras() -> Result<()> {
+    // The parts end inside panels, one has no LoRA, and one rank is more than a block holds.
+    let (x, mut stack, mut sums) = (random(&[5, 37], 1.0, 0), Vec::new(), Vec::new());
+    for (seed, (rows, ranks)) in (1..).zip([(45, &[3, 520][..]), (7, &[]), (50, &[8])]) {
+        let mut sum = random(&[rows, 37], 1.0, seed);
+        let mut part = Merged::from(host(&sum, DType::BF16)?);
+        for &rank in ranks {
+            let (up, down) = (random(&[rows, rank], 0.5, seed + 10), random(&[rank, 37], 0.5, seed + 20));
+            sum = (sum + up.matmul(&down)?)?;
+            part.added.push(LowRank { up: wide(&up)?, down: wide(&down)? });
+        }
+        stack.push(part);
+        sums.push(sum);
+    }
+    let want = x.matmul(&Tensor::cat(&sums, 0)?.t()?)?;
+    check(&want, |backend, dtype| Linear::merged(backend, &stack, None)?.forward(&x.to_dtype(dtype)?));
     Ok(())
 }

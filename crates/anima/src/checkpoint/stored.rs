@@ -7,6 +7,7 @@ use animaflow_ops::Bytes;
 use candle_core::quantized::{GgmlDType, QStorage, QTensor};
 use candle_core::{DType, Device, Result, Tensor, bail};
 use half::f16;
+use half::slice::HalfFloatSliceExt;
 use safetensors::Dtype;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -106,7 +107,11 @@ fn numbers(bytes: &[u8], dtype: Dtype, count: usize) -> Result<Tensor> {
         Dtype::F8_E5M2 => return by_table(e5m2),
         Dtype::I8 => return by_table(|code| code.cast_signed().into()),
         Dtype::BF16 => DType::BF16,
-        Dtype::F16 => DType::F16,
+        // Most LoRAs are f16, and candle would widen them one value at a time.
+        Dtype::F16 => {
+            let halves: Vec<_> = bytes.as_chunks().0.iter().map(|bits| f16::from_le_bytes(*bits)).collect();
+            return Tensor::from_vec(halves.to_f32_vec(), count, &Device::Cpu);
+        }
         Dtype::F32 => DType::F32,
         Dtype::F64 => DType::F64,
         Dtype::I32 => DType::I32,

@@ -72,15 +72,14 @@ impl Weight {
     /// In 8 bits: the file's own integers, or else the nearest after the LoRAs.
     pub fn int8(&self) -> Result<Int8Weight> {
         let ((rows, columns), group) = (self.stored.matrix_shape(), self.rotation.unwrap_or(1));
-        let floats = || self.matrix(DType::F32)?.on_host(DType::F32);
         match self.scale.as_ref().filter(|_| self.is_int8()) {
             Some(scales) if self.patches.is_empty() => {
                 let scales = scales.matrix()?.broadcast_as((rows, 1))?.flatten_all()?.to_vec1()?;
                 Int8Weight::new(self.stored.bytes.clone(), scales, group)
             }
             // The weight lies on the grid already, so the nearest integers would be those without the LoRA.
-            Some(_) => Int8Weight::quantise(&floats()?, group, Rounding::Stochastic),
-            None => Int8Weight::quantise(&floats()?, Int8Weight::group_for(columns), Rounding::Nearest),
+            Some(_) => self.matrix(DType::F32)?.quantised(group, Rounding::Stochastic),
+            None => self.matrix(DType::F32)?.quantised(Int8Weight::group_for(columns), Rounding::Nearest),
         }
     }
 

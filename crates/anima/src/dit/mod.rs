@@ -57,11 +57,17 @@ impl Dit {
             !names.iter().any(|name| weights.is_patched(name))
                 && (!is_projection || names.len() * products == PROJECTIONS.len())
         };
-        let unpatched = earlier.map(|earlier| earlier.unpatched).unwrap_or_default().keep(is_wanted);
+        let (unpatched, mut old_blocks) =
+            earlier.map(|earlier| (earlier.unpatched, earlier.blocks)).unwrap_or_default();
+        let unpatched = unpatched.keep(is_wanted);
         let int8 = build.int8.then(|| weights.int8_layers());
         let scope = Scope::new(weights, backend).with(int8.as_ref(), &unpatched);
-        let blocks =
-            scope.each("blocks").map(|block| Block::load(&block, products)).collect::<anyhow::Result<Vec<_>>>()?;
+        let replace = |block: Scope| {
+            // Freed all at once, their memory would go back to the system, which clears it before handing it out again.
+            old_blocks.pop();
+            Block::load(&block, products)
+        };
+        let blocks = scope.each("blocks").map(replace).collect::<anyhow::Result<Vec<_>>>()?;
         let time = Time::load(&scope, blocks.len())?;
         let (x_embedder, final_linear) = (scope.linear("x_embedder.proj.1")?, scope.linear("final_layer.linear")?);
         Ok(Self { backend: backend.clone(), x_embedder, width: time.width(), time, blocks, final_linear, unpatched })

@@ -56,7 +56,8 @@ impl Watcher {
         file.as_deref().map(files::check_writable).transpose().blame_input()?;
         let drawer = (screen.is_some() || file.is_some()).then(|| {
             let ((sender, receiver), progress, mut drawn) = (mpsc::channel(), progress.clone(), None::<Instant>);
-            std::thread::spawn(move || {
+            // `scripts/measure-session` finds it by its name.
+            let drawer = std::thread::Builder::new().name("preview".to_owned()).spawn(move || {
                 while let Ok(first) = receiver.recv() {
                     let messages: Vec<_> = [first].into_iter().chain(receiver.try_iter()).collect();
                     let newest = messages.iter().rposition(|message| matches!(message, Message::Estimate(_)));
@@ -76,8 +77,9 @@ impl Watcher {
                     }
                 }
             });
-            sender
+            drawer.map(|_| sender)
         });
+        let drawer = drawer.transpose()?;
         Ok(Self { progress, screen, drawer })
     }
 

@@ -10,7 +10,7 @@ use super::matrix::{Matrix, matrix};
 use super::packed::Packed;
 use super::tile::{COLUMNS, Kernel, ROWS};
 use crate::conv::Window;
-use crate::{HostTensor, Precision};
+use crate::{HostTensor, Merged, Precision};
 
 /// A task takes at most this many rows: half a megabyte of terms.
 const BLOCK_ROWS: usize = 20 * ROWS;
@@ -32,8 +32,16 @@ impl Layer {
         let dtype = if paired { DType::BF16 } else { DType::F32 };
         let stack = stack.iter().map(|part| part.to_dtype(dtype)).collect::<Result<Vec<_>>>()?;
         let columns: Vec<&[u8]> = stack.iter().flat_map(|part| (0..part.shape()[0]).map(|row| part.row(row))).collect();
+        Self::holding(kernel, Packed::from_columns(&columns, paired), bias)
+    }
+
+    pub fn merged(kernel: Kernel, precision: Precision, stack: &[Merged], bias: Option<&HostTensor>) -> Result<Self> {
+        Self::holding(kernel, super::merge::packed(stack, precision == Precision::Bf16)?, bias)
+    }
+
+    fn holding(kernel: Kernel, weight: Packed, bias: Option<&HostTensor>) -> Result<Self> {
         let bias = bias.map(|bias| bias.to_tensor(&Device::Cpu, DType::F32)?.to_vec1()).transpose()?;
-        Ok(Self { kernel, weight: Packed::from_columns(&columns, paired), bias, slopes: None })
+        Ok(Self { kernel, weight, bias, slopes: None })
     }
 
     pub fn linear(&self, x: &Tensor, skip: Option<&Tensor>, gelu: bool) -> Result<Tensor> {

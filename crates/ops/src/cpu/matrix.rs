@@ -23,7 +23,7 @@ impl<'a> Matrix<'a> {
 
 /// The tensor itself if each of its rows is dense, and otherwise a copy.
 pub fn with_dense_rows(tensor: &Tensor) -> Result<Tensor> {
-    if tensor.get(0)?.is_contiguous() { Ok(tensor.clone()) } else { tensor.contiguous() }
+    if tensor.narrow(0, 0, 1)?.is_contiguous() { Ok(tensor.clone()) } else { tensor.contiguous() }
 }
 
 /// `matrix!(name = tensor)` borrows the tensor's rows until the end of the scope.
@@ -35,3 +35,20 @@ macro_rules! matrix {
     };
 }
 pub(super) use matrix;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_row_is_read_rightly_in_any_layout() -> Result<()> {
+        let square = Tensor::new(&[[1f32, 2.0], [3.0, 4.0]], &candle_core::Device::Cpu)?;
+        let column = square.narrow(1, 1, 1)?;
+        let cases = [(square.t()?, &[2.0, 4.0][..]), (column.broadcast_as((2, 3))?, &[4.0; 3]), (column, &[4.0])];
+        for (tensor, second) in cases {
+            matrix!(rows = &tensor);
+            assert_eq!(rows.row(1), second);
+        }
+        Ok(())
+    }
+}

@@ -15,6 +15,6 @@ mod tile;
 
 pub(crate) use attention::Keys;
 pub(crate) use layer::Layer;
-pub(crate) use merge::merge;
+pub(crate) use merge::Merger;
 pub(crate) use norm::{head_norm, modulate, pixel_norm};
 pub(crate) use tile::{DEPTH, Kernel};

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
+use super::math::vectorised;
 use super::tile::{COLUMNS, Line};
 
 /// Columns in panels of 32. Columns and terms past the end are zero.
@@ -21,21 +22,7 @@ impl Packed {
     pub fn from_columns(columns: &[&[u8]], paired: bool) -> Self {
         let size = columns[0].len();
         let mut packed = Self::zeros(columns.len(), size / if paired { 2 } else { 4 }, paired);
-        let height = packed.height();
-        packed.panels.par_chunks_mut(height).zip(columns.par_chunks(COLUMNS)).for_each(|(lines, columns)| {
-            // Sixteen lines at a time use each cache line of the source whole.
-            for (group, lines) in lines.chunks_mut(16).enumerate() {
-                for (lane, column) in columns.iter().enumerate().take(COLUMNS) {
-                    let (words, rest) = column[group * 64..size.min(group * 64 + 64)].as_chunks::<4>();
-                    for (line, word) in lines.iter_mut().zip(words) {
-                        line.0[lane] = u32::from_le_bytes(*word);
-                    }
-                    if let [low, high] = *rest {
-                        lines[words.len()].0[lane] = u16::from_le_bytes([low, high]).into();
-                    }
-                }
-            }
-        });
+        packed.panels().zip(columns.par_chunks(COLUMNS)).for_each(|(lines, columns)| transpose(columns, lines));
         packed
     }
 
@@ -59,10 +46,15 @@ impl Packed {
         packed
     }
 
-    fn zeros(columns: usize, depth: usize, paired: bool) -> Self {
+    pub fn zeros(columns: usize, depth: usize, paired: bool) -> Self {
         let mut packed = Self { panels: Vec::new(), columns, depth, paired };
         packed.panels = bytemuck::zeroed_vec(columns.div_ceil(COLUMNS) * packed.height());
         packed
+    }
+
+    pub fn panels(&mut self) -> impl IndexedParallelIterator<Item = &mut [Line]> {
+        let height = self.height();
+        self.panels.par_chunks_mut(height)
     }
 
     /// The lines of one panel.
@@ -75,5 +67,35 @@ impl Packed {
         let per_line = 1 + usize::from(self.paired);
         let first = column / COLUMNS * self.height();
         self.panels.get(first + terms.start / per_line..first + terms.end.div_ceil(per_line)).unwrap_or_default()
+    }
+}
+
+/// Sixteen words of each column, which use a cache line of the source whole.
+type Tile = [u32; 16 * COLUMNS];
+
+/// Interleaves the two halves, as a riffle does a pack of cards.
+#[inline(always)]
+fn riffle(from: &Tile, to: &mut Tile) {
+    let (front, back) = from.split_at(from.len() / 2);
+    to.as_chunks_mut().0.iter_mut().zip(front).zip(back).for_each(|((pair, &front), &back)| *pair = [front, back]);
+}
+
+vectorised! {
+    /// A riffle moves the top bit of each word's index to the bottom, so five of them transpose 32 columns.
+    pub fn transpose(columns: &[&[u8]], lines: &mut [Line]) {
+        let (mut tile, mut other): (Tile, Tile) = ([0; _], [0; _]);
+        for (group, lines) in lines.chunks_mut(16).enumerate() {
+            let pieces = bytemuck::cast_slice_mut::<_, u8>(&mut tile).as_chunks_mut::<64>().0;
+            for (lane, piece) in pieces.iter_mut().enumerate() {
+                let rest = columns.get(lane).map_or(&[][..], |column| &column[64 * group..]);
+                *piece = rest.first_chunk().copied().unwrap_or_else(|| std::array::from_fn(|at| *rest.get(at).unwrap_or(&0)));
+            }
+            for _ in 0..2 {
+                riffle(&tile, &mut other);
+                riffle(&other, &mut tile);
+            }
+            riffle(&tile, &mut other);
+            lines.iter_mut().zip(other.as_chunks().0).for_each(|(line, words)| line.0 = *words);
+        }
     }
 }

@@ -22,7 +22,7 @@ pub(crate) const SMALLEST_SCALE: f32 = 1e-30;
 pub(crate) const ROUNDER: f32 = 12_582_912.0;
 
 /// ConvRot turns groups of 4ⁿ features. A group of 1 is no rotation.
-fn ensure_groups(width: usize, group: usize) -> candle_core::Result<()> {
+pub(crate) fn ensure_groups(width: usize, group: usize) -> candle_core::Result<()> {
     if !group.is_power_of_two() || !group.ilog2().is_multiple_of(2) || !width.is_multiple_of(group) {
         candle_core::bail!("ConvRot cannot turn {width} features in groups of {group}");
     }

@@ -3,7 +3,7 @@
 use candle_core::{Result, bail};
 
 use super::ensure_groups;
-use crate::{Bytes, HostTensor, cpu};
+use crate::{Bytes, HostTensor, Merged, cpu};
 
 /// With more inputs a sum of products could pass the range of i32.
 const MOST_INPUTS: usize = (1 << 17) - 1;
@@ -40,9 +40,7 @@ impl Int8Weight {
     }
 
     pub fn quantise(weight: &HostTensor, group: usize, rounding: Rounding) -> Result<Self> {
-        ensure_groups(weight.matrix_shape()?.1, group)?;
-        let (codes, scales) = cpu::int8::quantise_weight(weight, group, rounding);
-        Self::new(codes.into(), scales, group)
+        Merged::from(weight.clone()).quantised(group, rounding)
     }
 
     /// The usual group, or for a narrow layer the largest that divides its inputs.

@@ -16,7 +16,7 @@ using Locked = std::lock_guard<std::recursive_mutex>;
 inline std::recursive_mutex card;
 
 // Each test has a thread, and so dials of its own. Counts: launches, bytes, waits and graph_launches. Faults:
-// refuse_blas, refuse_cudnn, spoil_cudnn, old_cudnn, spoil_own (our attention and 8-bit product), spoil_graph, and
+// refuse_blas, refuse_cudnn, spoil_cudnn, skew_cudnn, old_cudnn, spoil_own (our attention and product), spoil_graph, and
 // refuse_capture, which numbers the allocation that spoils a capture. With count_only, nothing is computed.
 extern "C" long* simulator_dial(const char* name) {
     thread_local std::map<std::string, long> dials = {{"capability", 90}, {"multiprocessors", 2}, {"memory", 24L << 30}};

@@ -1,14 +1,15 @@
 //! Rotating and quantising: one pass over each row while it is in the L1 cache.
 
-use candle_core::{DType, Device, Result, Tensor};
-use half::f16;
+use candle_core::{Device, Result, Tensor};
 use rayon::prelude::*;
 
 use crate::cpu::math::{self, vectorised};
 use crate::cpu::matrix::matrix;
+use crate::cpu::merge::{Merger, Scratch};
 use crate::cpu::norm::RUN;
+use crate::cpu::tile::ROWS;
 use crate::int8::{LARGEST, ROUNDER, SMALLEST_SCALE};
-use crate::{Gated, HostTensor, Quantised, Rounding};
+use crate::{Gated, Quantised, Rounding};
 
 pub fn quantise(x: &Tensor, group: usize, gelu: bool) -> Result<Quantised> {
     let (tokens, width) = x.dims2()?;
@@ -17,7 +18,7 @@ pub fn quantise(x: &Tensor, group: usize, gelu: bool) -> Result<Quantised> {
         true => math::gelu_of(input.row(token), row),
         false => row.copy_from_slice(input.row(token)),
     };
-    on_cpu(each_row((0..tokens).into_par_iter(), width, group, Rounding::Nearest, fill), group)
+    on_cpu(each_row((0..tokens).into_par_iter(), width, group, fill), group)
 }
 
 pub fn modulate(
@@ -32,7 +33,7 @@ pub fn modulate(
     matrix!(before = stream);
     let Some(Gated { value, gate }) = update else {
         let fill = |token, row: &mut [f32]| math::layer_norm(before.row(token), &shift, &scale, row);
-        let rows = each_row((0..tokens).into_par_iter(), width, group, Rounding::Nearest, fill);
+        let rows = each_row((0..tokens).into_par_iter(), width, group, fill);
         return Ok((stream.clone(), on_cpu(rows, group)?));
     };
     let (gate, mut after) = (gate.to_vec1::<f32>()?, vec![0.0; tokens * width]);
@@ -41,13 +42,22 @@ pub fn modulate(
         math::add_gated(before.row(token), values.row(token), &gate, after);
         math::layer_norm(after, &shift, &scale, row);
     };
-    let rows = each_row(after.par_chunks_mut(width).enumerate(), width, group, Rounding::Nearest, fill);
+    let rows = each_row(after.par_chunks_mut(width).enumerate(), width, group, fill);
     Ok((Tensor::from_vec(after, (tokens, width), &Device::Cpu)?, on_cpu(rows, group)?))
 }
 
-pub fn quantise_weight(weight: &HostTensor, group: usize, rounding: Rounding) -> (Vec<u8>, Vec<f32>) {
-    let fill = |index, row: &mut [f32]| widen(weight.row(index), weight.dtype(), row);
-    each_row((0..weight.shape()[0]).into_par_iter(), weight.shape()[1], group, rounding, fill)
+pub fn quantise_weight(weight: &Merger, group: usize, rounding: Rounding) -> (Vec<u8>, Vec<f32>) {
+    let (rows, width) = (weight.rows, weight.columns);
+    let (mut codes, mut scales) = (vec![0; rows * width], vec![0.0; rows]);
+    let bands = codes.par_chunks_mut(ROWS * width).zip(scales.par_chunks_mut(ROWS)).enumerate();
+    bands.for_each_init(Scratch::default, |scratch, (band, (codes, scales))| {
+        let (first, mut slot) = (band * ROWS, 0);
+        weight.each_row(first..first + scales.len(), scratch, |row| {
+            scales[slot] = round_row(row, group, rounding, first + slot, &mut codes[slot * width..][..width]);
+            slot += 1;
+        });
+    });
+    (codes, scales)
 }
 
 /// The codes and the scales of the rows that `fill` makes, one from each source.
@@ -55,7 +65,6 @@ fn each_row<S: Send>(
     sources: impl IndexedParallelIterator<Item = S>,
     width: usize,
     group: usize,
-    rounding: Rounding,
     fill: impl Fn(S, &mut [f32]) + Sync,
 ) -> (Vec<u8>, Vec<f32>) {
     let mut codes = vec![0; sources.len() * width];
@@ -64,17 +73,22 @@ fn each_row<S: Send>(
         || vec![0.0; width],
         |row, ((index, codes), source)| {
             fill(source, row);
-            rotate(row, group);
-            let scale = scale_of(row);
-            match rounding {
-                Rounding::Nearest => round_to_nearest(row, scale, codes),
-                Rounding::Stochastic => round_by_chance(row, scale, (index * width) as u32, codes),
-            }
-            scale
+            round_row(row, group, Rounding::Nearest, index, codes)
         },
     );
     let scales = scales.collect();
     (codes, scales)
+}
+
+/// Rotates the row of this index, writes its codes, and gives its scale.
+fn round_row(row: &mut [f32], group: usize, rounding: Rounding, index: usize, codes: &mut [u8]) -> f32 {
+    rotate(row, group);
+    let scale = scale_of(row);
+    match rounding {
+        Rounding::Nearest => round_to_nearest(row, scale, codes),
+        Rounding::Stochastic => round_by_chance(row, scale, (index * row.len()) as u32, codes),
+    }
+    scale
 }
 
 fn on_cpu((codes, scales): (Vec<u8>, Vec<f32>), group: usize) -> Result<Quantised> {
@@ -95,6 +109,16 @@ fn turn(values: &mut [f32], stride: usize) {
     }
 }
 
+/// The factor of stride 1, with each four results dealt to the four quarters. That brings the next factor's values side
+/// by side, and after four deals all are back in their places.
+#[inline(always)]
+fn turn_and_deal(from: &[f32; 256], to: &mut [f32; 256]) {
+    for (at, [a, b, c, d]) in from.as_chunks::<4>().0.iter().enumerate() {
+        let half = 0.5 * (a + b + c + d);
+        (to[at], to[64 + at], to[128 + at], to[192 + at]) = (half - d, half - c, half - b, half - a);
+    }
+}
+
 /// A number in [0, 1) that depends on the index alone: the top of MurmurHash3's finaliser.
 #[inline(always)]
 fn uniform(index: u32) -> f32 {
@@ -106,6 +130,17 @@ fn uniform(index: u32) -> f32 {
 
 vectorised! {
     pub fn rotate(values: &mut [f32], group: usize) {
+        // The same sums in the same order, three times as fast with AVX-512's shuffles and slower without them.
+        if group == 256 && multiversion::target::target_cfg_f!(target_feature = "avx512f") {
+            let mut dealt = [0.0; 256];
+            for values in values.as_chunks_mut().0 {
+                for _ in 0..2 {
+                    turn_and_deal(values, &mut dealt);
+                    turn_and_deal(&dealt, values);
+                }
+            }
+            return;
+        }
         for power in (0..group.ilog2()).step_by(2) {
             match 1 << power {
                 1 => turn(values, 1),
@@ -114,19 +149,6 @@ vectorised! {
                 64 => turn(values, 64),
                 stride => turn(values, stride),
             }
-        }
-    }
-
-    fn widen(bytes: &[u8], dtype: DType, out: &mut [f32]) {
-        let (halves, words) = (bytes.as_chunks::<2>().0, bytes.as_chunks::<4>().0);
-        match dtype {
-            DType::BF16 => {
-                for (out, half) in out.iter_mut().zip(halves) {
-                    *out = f32::from_bits(u32::from(u16::from_le_bytes(*half)) << 16);
-                }
-            }
-            DType::F16 => out.iter_mut().zip(halves).for_each(|(out, half)| *out = f16::from_le_bytes(*half).to_f32()),
-            _ => out.iter_mut().zip(words).for_each(|(out, word)| *out = f32::from_le_bytes(*word)),
         }
     }
 
