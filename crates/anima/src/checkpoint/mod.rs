@@ -26,6 +26,7 @@ pub(crate) use names::in_diffusers;
 pub use part::Part;
 pub(crate) use stored::Stored;
 pub(crate) use unclaimed::{Biased, Unclaimed};
+pub(crate) use weight::BAND;
 use weight::Weight;
 pub(crate) use weight::{Merge, Patch, Update};
 

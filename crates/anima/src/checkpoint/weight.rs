@@ -13,7 +13,7 @@ use super::stored::Stored;
 
 /// Rows are computed in bands of about this many values, which stay in the cache from the first step to the last.
 /// From 65,536 on, candle would hand each sum to a pool of its own, whose threads spin against ours.
-const BAND: usize = 56 << 10;
+pub(crate) const BAND: usize = 56 << 10;
 
 /// Takes some rows of a weight, and which they are, and gives them patched.
 pub type Merge<'a> = Box<dyn Fn(Tensor, Range<usize>) -> Result<Tensor> + Sync + 'a>;

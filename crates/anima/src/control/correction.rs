@@ -8,7 +8,7 @@
 use animaflow_ops::{Backend, HostTensor, Linear};
 use candle_core::{Result, Tensor};
 
-use crate::checkpoint::{Biased, Unclaimed};
+use crate::checkpoint::{BAND, Biased, Unclaimed};
 
 pub struct Module {
     down: Biased,
@@ -75,7 +75,15 @@ impl Module {
 
 impl Correction {
     pub fn forward(&self, n: &Tensor) -> Result<Tensor> {
-        let mixed = self.mid.forward(&self.down.forward(n)?.silu()?)?;
-        self.up.forward_onto(&((mixed * &self.factor)? + &self.offset)?.silu()?, n)
+        let narrow = self.down.forward(n)?;
+        let (tokens, hidden) = narrow.dims2()?;
+        let height = if n.device().is_cpu() { (BAND / hidden).max(1) } else { tokens };
+        let band = |first: usize| {
+            let part = |x: &Tensor| x.narrow(0, first, height.min(tokens - first));
+            let mixed = self.mid.forward(&part(&narrow)?.silu()?)?;
+            ((mixed * part(&self.factor)?)? + part(&self.offset)?)?.silu()
+        };
+        let bands = (0..tokens).step_by(height).map(band).collect::<Result<Vec<_>>>()?;
+        self.up.forward_onto(&Tensor::cat(&bands, 0)?, n)
     }
 }
