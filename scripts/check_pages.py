@@ -102,7 +102,7 @@ def check_report(browser: Browser) -> Path:
     with (folder / "results.csv").open(newline="") as table:
         rows = {(row["sampler"], row["steps"]): row for row in csv.DictReader(table)}
     page = opened(browser, folder / "report.html")
-    page.locator(".tile[data-card] a").first.click()
+    page.locator(".tile[data-reference] a").first.click()
     for key, place in [("ArrowUp", ("euler", "2")), ("ArrowRight", ("euler", "3")), ("ArrowDown", ("guided_wls", "3"))]:
         page.keyboard.press(key)
         assert shown_file(page) == rows[place]["file"], key

@@ -189,7 +189,7 @@ mod tests {
 
     #[test]
     fn the_manual_quotes_the_experiment() {
-        let manual = include_str!("../../../docs/samplers.md");
+        let manual = include_str!("../../../docs/results.md");
         for line in output("--mechanism").unwrap().lines() {
             assert!(manual.contains(line), "{line}");
         }

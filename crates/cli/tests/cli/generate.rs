@@ -144,3 +144,14 @@ fn bench_doctor_and_completions_answer() {
     assert!(sandbox.run(&["doctor"]).0.contains("attention"));
     assert!(sandbox.run(&["completions", "bash"]).0.contains("--sampler"));
 }
+
+#[test]
+fn a_missing_file_that_the_config_names_is_told_with_its_line() {
+    let sandbox = Sandbox::new();
+    for (text, place) in [("cfg = 3\nmodel = '~/nowhere'", "line 2"), ("model = 'demo'\n\nlora = 'gone:0.5'", "line 3")]
+    {
+        sandbox.configure(text);
+        assert!(sandbox.refuse(&["generate", "red"], 2).contains(&format!("config.toml, {place}: ")), "{text}");
+    }
+    assert!(!sandbox.refuse(&["generate", "red", "--lora", "gone"], 2).contains("config.toml"));
+}

@@ -1,4 +1,4 @@
-//! Folders that the first release made. They are never made again: each later release must find them complete.
+//! Folders that each release made. They are never made again: each later release must find them complete.
 
 use std::fs;
 use std::path::Path;
@@ -8,8 +8,9 @@ use walkdir::WalkDir;
 
 use crate::support::Sandbox;
 
-fn with_stored_folders() -> Sandbox {
-    let (sandbox, stored) = (Sandbox::new(), Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/format-1"));
+fn with_stored_folders(format: u32) -> Sandbox {
+    let (sandbox, stored) =
+        (Sandbox::new(), Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/data/format-{format}")));
     for entry in WalkDir::new(&stored).into_iter().map(Result::unwrap).filter(|entry| entry.file_type().is_file()) {
         let copy = sandbox.path("").join(entry.path().strip_prefix(&stored).unwrap());
         fs::create_dir_all(copy.parent().unwrap()).unwrap();
@@ -20,7 +21,7 @@ fn with_stored_folders() -> Sandbox {
 
 #[test]
 fn a_batch_of_format_1_has_nothing_left_to_make() {
-    let sandbox = with_stored_folders();
+    let sandbox = with_stored_folders(1);
     let before = sandbox.list("batch");
     let (stdout, _) = sandbox.run(&["batch", "batch.toml", "-o", "batch", "--json"]);
     let skipped = |line| serde_json::from_str::<Value>(line).unwrap()["skipped"] == true;
@@ -34,7 +35,7 @@ fn a_batch_of_format_1_has_nothing_left_to_make() {
 
 #[test]
 fn a_sweep_of_format_1_gives_its_results_again() {
-    let sandbox = with_stored_folders();
+    let sandbox = with_stored_folders(1);
     let rows = || -> Vec<[String; 5]> {
         let table = csv::Reader::from_path(sandbox.path("sweep/results.csv")).unwrap();
         let rows = table.into_deserialize::<std::collections::HashMap<String, String>>().map(Result::unwrap);
@@ -46,4 +47,28 @@ fn a_sweep_of_format_1_gives_its_results_again() {
     sandbox.run(&["sweep", "--config", "sweep.toml", "-o", "sweep"]);
     assert_eq!(stored.len(), 2);
     assert_eq!(rows(), stored);
+}
+
+#[test]
+fn folders_a_config_and_a_record_of_format_2_open_whole() {
+    let sandbox = with_stored_folders(2);
+    sandbox.configure(&sandbox.read("config.toml"));
+    assert!(sandbox.run(&["batch", "batch.txt", "-o", "batch"]).1.contains("0 made, 2 already there"));
+    assert!(sandbox.run(&["sweep", "-o", "sweep"]).1.contains("0 made, 2 already there"));
+    sandbox.run(&["generate", "--from", "batch/steered.png", "-o", "again.png"]);
+    assert_same_but_for_rounding(&sandbox, "again.png", "batch/steered.png");
+}
+
+#[test]
+fn a_picture_of_format_1_is_drawn_again() {
+    let sandbox = with_stored_folders(1);
+    sandbox.run(&["generate", "--from", "batch/named.png", "-o", "again.png"]);
+    assert_same_but_for_rounding(&sandbox, "again.png", "batch/named.png");
+}
+
+/// The stored pictures were drawn by one kind of processor.
+fn assert_same_but_for_rounding(sandbox: &Sandbox, new: &str, stored: &str) {
+    let (new, stored) = (sandbox.pixels(new), sandbox.pixels(stored));
+    assert_eq!(new.dimensions(), stored.dimensions());
+    assert!(new.iter().zip(stored.iter()).all(|(new, stored)| new.abs_diff(*stored) <= 3));
 }

@@ -11,7 +11,7 @@ pub use self::read::scalar;
 use crate::models::{Model, SearchFolders, catalogue, expand_home};
 use crate::settings::table::{DIT, MODEL, PRESET, TEXT_ENCODER, TOKENIZERS, VAE};
 use crate::settings::values::quote;
-use crate::{Settings, bad_input};
+use crate::{Settings, bad_input, loras, message};
 
 /// The settings that say where a model's files are.
 pub(crate) const PLACES: [&str; 5] =
@@ -31,6 +31,8 @@ pub struct Config {
     pub wildcard_folders: Vec<PathBuf>,
     /// Defaults for the options that are no part of a job, such as `device`. The command line checks their values.
     pub options: Vec<ConfigOption>,
+    /// The settings that name files, which are looked for only when a job needs them.
+    files: Vec<ConfigOption>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -51,6 +53,7 @@ impl Default for Config {
             folders: SearchFolders::default(),
             wildcard_folders: Vec::new(),
             options: Vec::new(),
+            files: Vec::new(),
         };
         config.add(include_str!("../../../../configs/presets.toml")).expect("the built-in presets are valid");
         config
@@ -87,6 +90,26 @@ impl Config {
                 places.without(&[MODEL.name])
             }
             None => places,
+        }
+    }
+
+    /// Adds the line to an error about a file that this config names, and `given` does not.
+    pub(crate) fn with_line(&self, error: anyhow::Error, given: &Settings) -> anyhow::Error {
+        let text = message(&error);
+        let is_mentioned = |path: &str| {
+            let is_apart = |next: Option<char>| next.is_none_or(|next| " \":;,".contains(next));
+            let mut places = text.match_indices(path).map(|(at, _)| (&text[..at], &text[at + path.len()..]));
+            places.any(|(before, after)| is_apart(before.chars().next_back()) && is_apart(after.chars().next()))
+        };
+        let is_meant = |ConfigOption { name, value, .. }: &&ConfigOption| {
+            let path = loras::syntax::setting(value).ok().flatten().map_or(value.as_str(), |(path, _)| path);
+            given.get(name).is_none()
+                && catalogue().named(path).is_none()
+                && (is_mentioned(path) || is_mentioned(&expand_home(path).to_string_lossy()))
+        };
+        match self.files.iter().find(is_meant) {
+            Some(file) => error.context(format!("{}, line {}", self.path.display(), file.line)),
+            None => error,
         }
     }
 

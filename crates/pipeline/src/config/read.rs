@@ -89,7 +89,7 @@ impl Config {
             item.key
         );
         ensure!(!(item.is_in("preset") && item.key == PRESET.name), "a preset cannot name another; copy its settings");
-        let setting = self.setting(&item.key, &values)?;
+        let setting = self.setting(item, &values)?;
         match item.is_in("preset") {
             true => join(self.presets.entry(name.to_lowercase()).or_default(), &setting),
             false => join(self.models.entry(model_key(&name)).or_default(), &setting),
@@ -113,7 +113,7 @@ impl Config {
             };
             self.options.push(ConfigOption { name, value, line: item.line });
         } else {
-            let setting = self.setting(&item.key, values)?;
+            let setting = self.setting(item, values)?;
             join(&mut self.defaults, &setting)?;
         }
         Ok(())
@@ -128,8 +128,8 @@ impl Config {
         }
     }
 
-    fn setting(&self, key: &str, values: &[String]) -> Result<Settings> {
-        let spec = Spec::named(key)?;
+    fn setting(&mut self, item: &Item, values: &[String]) -> Result<Settings> {
+        let spec = Spec::named(&item.key)?;
         ensure!(
             ![PROMPT.name, FROM.name, IMAGE.name, MASK.name].contains(&spec.name),
             "{} belongs to one picture; give it on the command line",
@@ -144,6 +144,8 @@ impl Config {
             _ => values.to_vec(),
         };
         let setting = Settings::from_pairs(values.iter().map(|value| (spec.name, value)))?;
+        let files = values.into_iter().filter(|_| spec.is_path());
+        self.files.extend(files.map(|value| ConfigOption { name: spec.name, value, line: item.line }));
         self.with_preset(&setting).map(|_| setting)
     }
 

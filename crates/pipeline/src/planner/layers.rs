@@ -63,6 +63,10 @@ impl Stack {
 
 impl Planner {
     pub(super) fn layered(&mut self, given: &Settings) -> Result<Layered> {
+        self.stack(given).map_err(|error| self.config.with_line(error, given))
+    }
+
+    fn stack(&mut self, given: &Settings) -> Result<Layered> {
         let (config, observer) = (self.config.clone(), self.observer.clone());
         let mut asked = config.with_preset(given)?;
         let is_model_named = asked.value(&MODEL).or(asked.value(&DIT)).is_some();

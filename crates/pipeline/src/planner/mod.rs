@@ -102,7 +102,7 @@ impl Planner {
     pub fn job_or_seed(&mut self, given: &Settings, seed: u64) -> Result<Job> {
         let Layered { settings, tagged_loras, notices } = self.layered(given)?;
         notices.iter().for_each(|line| self.observer.notice(line));
-        let job = self.build(&settings, tagged_loras, seed)?;
+        let job = self.build(&settings, tagged_loras, seed).map_err(|error| self.config.with_line(error, given))?;
         if !job.is_guided()
             && job.second_pass().is_none_or(|pass| !pass.is_guided())
             && given.get("negative").is_some_and(|negative| !negative.is_empty())
