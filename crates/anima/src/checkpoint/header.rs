@@ -28,6 +28,11 @@ impl Header {
         Self::parse(&source.bytes()?).with_context(|| source.to_string())
     }
 
+    /// As [`read`](Self::read), with the whole file in memory.
+    pub fn of_a_copy(source: &Source) -> Result<Self> {
+        Self::parse(&source.bytes()?.to_vec().into()).with_context(|| source.to_string())
+    }
+
     /// As [`read`](Self::read), for the small networks that people also have as `.pth`.
     pub fn read_with_pth(source: &Source) -> Result<Self> {
         let bytes = source.bytes()?;

@@ -47,7 +47,16 @@ pub struct Patched {
 
 impl Lora {
     pub fn open(source: &Source) -> Result<Self> {
-        let changes = changes(Header::read(source)?).with_context(|| source.to_string())?;
+        Self::new(Header::read(source)?, source)
+    }
+
+    /// As [`open`](Self::open), for keeping. Windows lets no trainer write a file that is mapped, so there it is copied.
+    pub fn hold(source: &Source) -> Result<Self> {
+        Self::new(if cfg!(windows) { Header::of_a_copy(source)? } else { Header::read(source)? }, source)
+    }
+
+    fn new(header: Header, source: &Source) -> Result<Self> {
+        let changes = changes(header).with_context(|| source.to_string())?;
         Ok(Self { origin: source.to_string(), changes })
     }
 

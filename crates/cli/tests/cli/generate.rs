@@ -1,7 +1,7 @@
 use candle_core::{DType, Device};
 use serde_json::Value;
 
-use crate::support::{Sandbox, TINY};
+use crate::support::{Sandbox, TINY, native};
 
 fn args<'a>(extra: &[&'a str]) -> Vec<&'a str> {
     [&["generate", "a red circle"], &TINY[..], extra].concat()
@@ -15,7 +15,7 @@ fn object(sandbox: &Sandbox, args: &[&str]) -> Value {
 fn each_picture_of_a_count_is_the_one_its_seed_gives_alone() {
     let sandbox = Sandbox::new();
     let (paths, _) = sandbox.run(&args(&["--seed", "7", "--count", "2", "--sampler", "er_sde", "-o", "new/folder/"]));
-    assert_eq!(paths, "new/folder/a-red-circle-7.png\nnew/folder/a-red-circle-8.png\n");
+    assert_eq!(paths, native("new/folder/a-red-circle-7.png\nnew/folder/a-red-circle-8.png\n"));
     let mut alone = sandbox.command(&args(&["--seed", "8", "--sampler", "er_sde", "-o", "alone.png"]));
     assert!(alone.env("RAYON_NUM_THREADS", "5").output().unwrap().status.success());
     assert_eq!(sandbox.pixels("new/folder/a-red-circle-8.png"), sandbox.pixels("alone.png"));
@@ -93,7 +93,7 @@ fn bad_input_is_one_line_and_leaves_nothing() {
         (&["--preset", "quick"], "fast, paper, stock"),
         (&["--sigmas", "1,0.5,0"], "one or the other"),
         (&["-n", "(a:inf)"], "ordinary number"),
-        (&["-o", "file/a.png"], "cannot write file/a.png"),
+        (&["-o", "file/a.png"], &native("cannot write file/a.png")),
         (&["-o", "a.gif"], "end the name in .png"),
         (&["--dit", "file"], "file"),
         (&["--device", "cuda:99"], "--device"),

@@ -1,8 +1,6 @@
 //! Names and paths, which Windows treats otherwise than Linux.
 
-use std::path::MAIN_SEPARATOR_STR;
-
-use crate::support::{Sandbox, TINY};
+use crate::support::{Sandbox, TINY, native};
 
 fn with<'a>(args: &[&'a str]) -> Vec<&'a str> {
     [args, &TINY].concat()
@@ -13,9 +11,9 @@ fn printed_paths_have_one_kind_of_separator() {
     let sandbox = Sandbox::new();
     sandbox.write("p.txt", "red --output deep/er/one");
     let (batch, _) = sandbox.run(&with(&["batch", "p.txt", "-o", "out/night"]));
-    assert_eq!(batch.trim_end(), ["out", "night", "deep", "er", "one.png"].join(MAIN_SEPARATOR_STR));
+    assert_eq!(batch.trim_end(), native("out/night/deep/er/one.png"));
     let (single, _) = sandbox.run(&with(&["generate", "red", "--seed", "1", "-o", "out/night"]));
-    assert_eq!(single.trim_end(), ["out", "night", "red-1.png"].join(MAIN_SEPARATOR_STR));
+    assert_eq!(single.trim_end(), native("out/night/red-1.png"));
 }
 
 #[test]

@@ -17,6 +17,11 @@ pub fn words(line: &str) -> Vec<&'static str> {
     shlex::split(line).unwrap().into_iter().map(|word| &*word.leak()).collect()
 }
 
+/// Paths as this system prints them.
+pub fn native(paths: &str) -> String {
+    paths.replace('/', std::path::MAIN_SEPARATOR_STR)
+}
+
 pub fn objects(stdout: &str) -> Vec<Value> {
     stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }

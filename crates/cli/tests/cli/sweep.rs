@@ -10,7 +10,7 @@ use candle_core::{Device, Tensor};
 use image::RgbImage;
 use serde_json::Value;
 
-use crate::support::Sandbox;
+use crate::support::{Sandbox, native};
 
 type Row = HashMap<String, String>;
 
@@ -54,7 +54,10 @@ fn a_sweeps_pictures_and_scores_are_those_of_the_jobs_run_alone() {
     let rows = parse(&read(&sandbox, "s/results.csv"));
     let listed = rows.iter().map(|row| format!("{} {} {}", row["sampler"], row["steps"], row["nfe"]));
     assert_eq!(listed.collect::<Vec<_>>(), ["euler 2 2", "euler 3 3", "heun 2 3", "heun 3 5"]);
-    assert_eq!(paths.lines().collect::<Vec<_>>(), Vec::from_iter(rows.iter().map(|row| format!("s/{}", row["file"]))));
+    assert_eq!(
+        paths.lines().collect::<Vec<_>>(),
+        Vec::from_iter(rows.iter().map(|row| native(&format!("s/{}", row["file"]))))
+    );
 
     let alone =
         |flags: &str| sandbox.run(&words("generate", "a red star", &format!("--seed 5 --cfg 1 --save-latent {flags}")));

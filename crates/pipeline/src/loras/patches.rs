@@ -39,7 +39,7 @@ impl Patches {
         let mut patches = Vec::new();
         for state in loras {
             let apply = |lora: Lora| lora.apply(state.strength, dit, text_encoder);
-            let patched = Lora::open(&state.source).and_then(apply).blame_input()?;
+            let patched = Lora::hold(&state.source).and_then(apply).blame_input()?;
             observer.notice(&format!("{} patches {patched}", state.source));
             patches.push((state.clone(), patched));
         }

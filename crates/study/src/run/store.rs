@@ -14,7 +14,8 @@ pub fn store(folder: &RunFolder, task: &Task, picture: &Picture, options: SaveOp
     let companions = options.companions().map(|kind| Ok((kind, kind.encode(picture)?))).collect::<Result<Vec<_>>>()?;
     let fingerprint =
         |wanted| companions.iter().find(|(kind, _)| *kind == wanted).map(|(_, bytes)| Fingerprint::of(bytes));
-    let (path_of, form) = (|name: &str| folder.root().join(name), Some(Form::of(options, task)));
+    let (path_of, form) =
+        (|name: &str| files::with_own_separators(folder.root().join(name)), Some(Form::of(options, task)));
     let (width, height) = picture.pixels.dimensions();
     let mut made = Made {
         file: task.name.to_string(),

@@ -1,13 +1,12 @@
 //! What used to go wrong in silence during a run.
 
-use std::io::{BufRead, BufReader};
-use std::process::{Child, Stdio};
-
 use super::*;
-use crate::support::words;
 
 /// A batch that has made its first picture.
-fn started(mut command: std::process::Command) -> Child {
+#[cfg(unix)]
+fn started(mut command: std::process::Command) -> std::process::Child {
+    use std::io::{BufRead, BufReader};
+    use std::process::Stdio;
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
     child
@@ -85,7 +84,7 @@ fn a_subfolder_may_be_a_link_to_another_disk() {
     let (sandbox, other_disk) = (Sandbox::new(), tempfile::tempdir_in("/dev/shm").unwrap());
     fs::create_dir(sandbox.path("s")).unwrap();
     std::os::unix::fs::symlink(&other_disk, sandbox.path("s/pictures")).unwrap();
-    sandbox.run(&words("sweep red --model demo --size 16x16 --steps 1 --cfg 1,2 -o s"));
+    sandbox.run(&crate::support::words("sweep red --model demo --size 16x16 --steps 1 --cfg 1,2 -o s"));
     assert_eq!(other_disk.path().read_dir().unwrap().count(), 2);
 }
 

@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::{args, objects, path};
-use crate::support::Sandbox;
+use crate::support::{Sandbox, native};
 
 #[test]
 fn a_prompt_cannot_steer_its_file_name() {
@@ -14,7 +14,7 @@ fn a_prompt_cannot_steer_its_file_name() {
         answers.iter().zip(prompts).zip(["up", "script-alert-1-script", "1-1", "picture", "etc-猫"])
     {
         assert_eq!(answer["prompt"], prompt);
-        assert!(path(answer).starts_with(&format!("out/{slug}-3-")), "{answer}");
+        assert!(path(answer).starts_with(&native(&format!("out/{slug}-3-"))), "{answer}");
     }
     assert_eq!((sandbox.list(""), sandbox.contents().len()), (vec!["out".to_owned(), "p.txt".to_owned()], 5));
 }
@@ -24,8 +24,8 @@ fn a_line_can_name_its_file_or_its_folder() {
     let answers =
         Sandbox::new().batch("red --output a/b\nred --output c.png --count 2\nred --output d/", &["--seed", "3"]);
     let paths: Vec<_> = answers.iter().map(path).collect();
-    assert_eq!(paths[..3], ["out/a/b.png", "out/c-3.png", "out/c-4.png"]);
-    assert!(paths[3].starts_with("out/d/red-3-"), "{paths:?}");
+    assert_eq!(paths[..3], ["out/a/b.png", "out/c-3.png", "out/c-4.png"].map(native));
+    assert!(paths[3].starts_with(&native("out/d/red-3-")), "{paths:?}");
 }
 
 #[test]
@@ -37,20 +37,20 @@ fn no_file_is_replaced_or_taken_for_a_picture_that_it_is_not() {
     };
     fs::create_dir(sandbox.path("out")).unwrap();
     fs::write(sandbox.path("out/hero.png"), "the user's own").unwrap();
-    assert_eq!(run("red", &[]), ("out/hero-2.png".to_owned(), false));
-    assert_eq!(run("blue", &[]), ("out/hero-3.png".to_owned(), false));
-    assert_eq!(run("red", &[]), ("out/hero-2.png".to_owned(), true));
+    assert_eq!(run("red", &[]), (native("out/hero-2.png"), false));
+    assert_eq!(run("blue", &[]), (native("out/hero-3.png"), false));
+    assert_eq!(run("red", &[]), (native("out/hero-2.png"), true));
     let before = sandbox.contents();
     assert_eq!(before["hero.png"], b"the user's own");
 
     for (prompt, earlier) in [("red", "hero-2.png"), ("blue", "hero-3.png"), ("red", "hero-2.png")] {
-        assert_eq!(run(prompt, &["--overwrite"]), ("out/hero.png".to_owned(), false));
+        assert_eq!(run(prompt, &["--overwrite"]), (native("out/hero.png"), false));
         assert!(sandbox.contents()["hero.png"] == before[earlier]);
     }
-    assert_eq!(run("red", &["--overwrite"]), ("out/hero.png".to_owned(), true));
+    assert_eq!(run("red", &["--overwrite"]), (native("out/hero.png"), true));
 
     sandbox.write_picture("out/hero.png", 0);
-    assert_eq!(run("red", &[]), ("out/hero-2.png".to_owned(), false));
+    assert_eq!(run("red", &[]), (native("out/hero-2.png"), false));
     assert_eq!(sandbox.pixels("out/hero.png")[(0, 0)].0, [0; 3]);
     assert_eq!(sandbox.contents().len(), 3);
 }
@@ -66,7 +66,7 @@ fn a_failure_is_recorded_and_the_rest_go_on() {
     let answers = objects(str::from_utf8(&output.stdout).unwrap());
     assert_eq!(output.status.code(), Some(1));
     assert_eq!(answers.iter().map(|answer| answer["error"].is_string()).collect::<Vec<_>>(), [false, true, false]);
-    assert!(String::from_utf8_lossy(&output.stderr).contains("p.txt, line 2: cannot write out/blocked/b.png"));
+    assert!(String::from_utf8_lossy(&output.stderr).contains(&native("p.txt, line 2: cannot write out/blocked/b.png")));
     assert_eq!(sandbox.list("out/.animaflow/failed").len(), 1);
 
     fs::remove_file(sandbox.path("out/blocked")).unwrap();

@@ -8,7 +8,7 @@ use candle_core::{Device, safetensors};
 use serde_json::Value;
 
 use super::{FLAGS, path};
-use crate::support::Sandbox;
+use crate::support::{Sandbox, native};
 
 fn start(sandbox: &Sandbox, more: &[&str]) -> Child {
     let mut command = sandbox.command(&[&["batch", "-", "-o", "out"], &FLAGS[..], more].concat());
@@ -61,8 +61,10 @@ fn a_line_sees_the_files_as_they_are_when_it_arrives() {
     let last = weights.get_mut("net.final_layer.linear.weight").unwrap();
     *last = last.neg().unwrap();
     safetensors::save(&weights, sandbox.path("new")).unwrap();
-    fs::write(sandbox.path("m/dit.safetensors"), fs::read(sandbox.path("new")).unwrap()).unwrap();
-    assert!(agrees_with_a_new_process("red", "--seed 1") != before);
+    // Windows refuses to overwrite a model that is in use.
+    let is_replaced = fs::write(sandbox.path("m/dit.safetensors"), fs::read(sandbox.path("new")).unwrap()).is_ok();
+    assert_eq!(is_replaced, cfg!(unix));
+    assert_eq!(agrees_with_a_new_process("red", "--seed 1") != before, is_replaced);
 
     for (name, seed) in [("ink", "2"), ("later", "3")] {
         sandbox.write_lora(&format!("m/loras/{name}.safetensors"), 0.5);
@@ -81,6 +83,9 @@ fn without_json_a_refused_line_is_answered_with_an_empty_one() {
     let text = b"\xef\xbb\xbfred --output a\r\ncaf\xe9\r\nblue --output b\r\nprompt,seed\r\nred,1\r\n";
     child.stdin.take().unwrap().write_all(text).unwrap();
     let output = child.wait_with_output().unwrap();
-    assert_eq!((output.status.code(), str::from_utf8(&output.stdout)), (Some(2), Ok("out/a.png\n\nout/b.png\n\n")));
+    assert_eq!(
+        (output.status.code(), str::from_utf8(&output.stdout)),
+        (Some(2), Ok(&*native("out/a.png\n\nout/b.png\n\n")))
+    );
     assert!(String::from_utf8_lossy(&output.stderr).contains("line 4: standard input takes text and JSON Lines"));
 }
