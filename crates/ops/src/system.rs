@@ -13,10 +13,13 @@ pub fn is_signal_ignored(signal: i32) -> bool {
 
 /// When the file or anything about it last changed. Unlike its other times, no copying tool puts this one back.
 #[cfg(windows)]
-pub fn change_time(file: &std::fs::File) -> Option<i64> {
+pub fn change_time(path: &std::path::Path) -> Option<i64> {
+    use std::os::windows::fs::OpenOptionsExt;
     use std::os::windows::io::AsRawHandle;
 
     use windows_sys::Win32::Storage::FileSystem::{FILE_BASIC_INFO, FileBasicInfo, GetFileInformationByHandleEx};
+    // With no access asked for, this keeps no other program from writing the file.
+    let file = std::fs::File::options().access_mode(0).open(path).ok()?;
     let (mut about, size) = (FILE_BASIC_INFO::default(), size_of::<FILE_BASIC_INFO>() as u32);
     // SAFETY: the handle is open, and the buffer has the type and the size that this class asks for.
     let is_known =

@@ -37,6 +37,6 @@ pub(crate) fn stamp(path: &Path) -> io::Result<String> {
         (about.ino(), about.ctime(), about.ctime_nsec())
     };
     #[cfg(windows)]
-    let changed = std::fs::File::open(path).ok().and_then(|file| animaflow_ops::change_time(&file));
+    let changed = animaflow_ops::change_time(path);
     Ok(format!("{} {:?} {changed:?}", about.len(), about.modified()?))
 }

@@ -83,7 +83,8 @@ fn a_lora_that_is_replaced_during_a_run_makes_no_picture_under_the_old_ones_name
     let mut child = sandbox.command(&args(&[])).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
     lines.next();
-    fs::rename(sandbox.path("new.safetensors"), sandbox.path("ink.safetensors")).unwrap();
+    // Windows refuses in the instants when the run is looking at the file.
+    assert!((0..100).any(|_| fs::rename(sandbox.path("new.safetensors"), sandbox.path("ink.safetensors")).is_ok()));
     assert!(lines.last().unwrap().unwrap().contains("has been replaced"));
     assert_eq!(child.wait().unwrap().code(), Some(1));
 }
