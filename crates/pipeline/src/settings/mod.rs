@@ -60,11 +60,15 @@ impl Settings {
     }
 
     pub fn without(&self, names: &[&str]) -> Self {
-        Self(self.0.clone().into_iter().filter(|(name, _)| !names.contains(name)).collect())
+        self.filtered(|name| !names.contains(name))
     }
 
     pub fn only(&self, names: &[&str]) -> Self {
-        Self(self.0.clone().into_iter().filter(|(name, _)| names.contains(name)).collect())
+        self.filtered(|name| names.contains(name))
+    }
+
+    fn filtered(&self, is_kept: impl Fn(&&'static str) -> bool) -> Self {
+        Self(self.0.iter().filter(|(name, _)| is_kept(name)).map(|(&name, values)| (name, values.clone())).collect())
     }
 
     /// Every name and value, in the order of the names.
@@ -74,6 +78,9 @@ impl Settings {
 
     /// These settings, with `lower` filling the gaps. A list replaces a lower list; it does not join it.
     pub fn over(&self, lower: &Self) -> Self {
+        if self.0.is_empty() || lower.0.is_empty() {
+            return if self.0.is_empty() { lower } else { self }.clone();
+        }
         let mut merged = lower.clone();
         for given in OPTIONS.iter().filter(|spec| self.0.contains_key(spec.name)) {
             let parts = OPTIONS.iter().filter(|part| part.stated == Stated::Within(given.name)).map(|part| &part.name);

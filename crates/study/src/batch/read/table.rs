@@ -49,10 +49,7 @@ impl Row<'_> {
     /// How many cells name a setting, if one of them is `prompt`.
     fn known_columns(&self) -> Option<usize> {
         let keys = || self.cells().take(MOST_COLUMNS).filter(|cell| !cell.is_empty()).flat_map(Key::named);
-        // Failing to name a key is slow, as it looks for the nearest.
-        let may_be_prompt = |cell: &str| cell.len() < 20 && cell.starts_with(['p', 'P']);
-        let mut candidates = self.cells().take(MOST_COLUMNS).filter(|cell| may_be_prompt(cell)).flat_map(Key::named);
-        (!self.is_comment() && candidates.any(|key| key.name() == "prompt")).then(|| keys().count())
+        (!self.is_comment() && self.cells().take(MOST_COLUMNS).any(names_the_prompt)).then(|| keys().count())
     }
 
     /// Whether it names nothing but settings, of which one is `prompt`.
@@ -80,6 +77,11 @@ impl Row<'_> {
     }
 }
 
+fn names_the_prompt(cell: &str) -> bool {
+    // Failing to name a key is slow, as it looks for the nearest.
+    cell.len() < 20 && cell.starts_with(['p', 'P']) && Key::named(cell).is_ok_and(|key| key.name() == "prompt")
+}
+
 fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = Row<'_>> {
     let mut reader =
         csv::ReaderBuilder::new().has_headers(false).flexible(true).delimiter(delimiter).from_reader(text.as_bytes());
@@ -104,7 +106,9 @@ pub fn is_header(line: &str) -> bool {
         let named = row.cells().filter(|cell| !cell.is_empty()).count();
         named > 1 && row.known_columns().is_some_and(|known| known == named || delimiter == b'\t')
     };
-    DELIMITERS.iter().any(is_header_with)
+    // Every row is asked about, and making a reader costs more than planning a job.
+    let mut pieces = line.split([',', ';', '\t', '|', '"']).map(|piece| piece.trim_start_matches(BOM).trim());
+    pieces.any(names_the_prompt) && DELIMITERS.iter().any(is_header_with)
 }
 
 pub fn entries(text: &str) -> Box<dyn Iterator<Item = Entry> + '_> {

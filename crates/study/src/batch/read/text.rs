@@ -63,7 +63,7 @@ fn key_of(name: &str) -> &str {
 }
 
 fn set(entry: &mut Entry, name: &str, value: &str) {
-    match Key::named(name) {
+    match Key::named(key_of(name)) {
         _ if name == "id" && !value.contains(' ') => entry.id = Some(value.into()),
         // The words may well be part of the prompt, as in `a sign --title Moby Dick`.
         Ok(Key::Note) => entry.refuse(
