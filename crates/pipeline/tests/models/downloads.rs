@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use animaflow_pipeline::models::{Hub, HubFile};
 use anyhow::Result;
 
-use crate::mock::{COMMIT, Fault, Mock};
+use crate::mock::{Fault, Mock};
 use crate::support::{Machine, assert_bad_input, assert_fails, assert_says, sha256};
 
 const SIZE: usize = 1_200_000;
@@ -58,6 +58,8 @@ impl Scene {
 #[test]
 #[cfg(unix)]
 fn the_cache_has_pythons_layout() {
+    use crate::mock::COMMIT;
+
     let scene = Scene::new(&[]);
     let repository = scene.machine.path(REPOSITORY);
     let link = scene.fetch(&[]).unwrap();
