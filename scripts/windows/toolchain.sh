@@ -31,12 +31,16 @@ cargo_with_own_std() (
     cargo "$1" -Zbuild-std --target $WINDOWS "${@:2}"
 )
 
+# With randomised addresses, Wine 8's heap can cover a page that Windows fixes, and the process fails to start.
+FIXED_ADDRESSES=(setarch --addr-no-randomize)
+
 use_wine() {
     need wine wine wine64
     need x86_64-w64-mingw32-gcc g++-mingw-w64-x86-64-posix
-    export WINEPREFIX=$TOOL_CACHE/wine WINEDEBUG=-all LC_ALL=C.UTF-8 CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER=wine
+    export WINEPREFIX=$TOOL_CACHE/wine WINEDEBUG=-all LC_ALL=C.UTF-8
+    export CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER="${FIXED_ADDRESSES[*]} wine"
     mkdir -p "$TOOL_CACHE"
-    wineboot --init >/dev/null 2>&1
+    "${FIXED_ADDRESSES[@]}" wineboot --init >/dev/null 2>&1
     local missing=$WINEPREFIX/drive_c/windows/system32/bcryptprimitives.dll
     [ -e "$missing" ] || x86_64-w64-mingw32-gcc -Wall -Werror -shared scripts/windows/process_prng.c -ladvapi32 -o "$missing"
 }
