@@ -39,25 +39,20 @@ struct Stack {
 }
 
 impl Stack {
-    /// Gives the part of `layer` that takes effect.
-    fn add(&mut self, layer: &Settings) -> Settings {
-        let above: Vec<_> = self.settings.iter().map(|(name, _)| name).collect();
-        self.settings = self.settings.over(layer);
-        self.settings.without(&above)
-    }
-
     /// A default such as `hires-denoise` waits for a job that has such a pass.
     fn add_from_config(&mut self, layer: &Settings) {
+        if *layer == Settings::default() {
+            return;
+        }
         let all = self.settings.over(layer);
         let idle =
             OPTIONS.iter().filter(|spec| !spec.serves.is_empty() && !spec.serves.iter().any(|name| all.is_on(name)));
-        let taken = self.add(&layer.without(&idle.map(|spec| spec.name).collect::<Vec<_>>()));
-        self.from_config = self.from_config.over(&taken);
+        let taken = self.settings.fill_from(&layer.without(&idle.map(|spec| spec.name).collect::<Vec<_>>()));
+        self.from_config.fill_from(&taken);
     }
 
     fn add_from_model(&mut self, layer: &Settings) {
-        let taken = self.add(layer);
-        self.from_model = self.from_model.over(&taken);
+        self.from_model.fill_from(&self.settings.fill_from(layer));
     }
 }
 
@@ -97,25 +92,25 @@ impl Planner {
         };
 
         asked = asked.without(&PLACES).without(&[FROM.name]);
-        stack.add(&asked);
+        stack.settings.fill_from(&asked);
         let mut tagged_loras = 0;
         if let Some(replay) = &replay {
             if !is_repeat && (is_model_named || needs != Settings::default()) {
                 add_the_models(&mut stack, &table);
             }
-            let taken = stack.add(&replay.beneath(&stack.settings, start.as_ref()).without(&PLACES));
+            let taken = stack.settings.fill_from(&replay.beneath(&stack.settings, start.as_ref()).without(&PLACES));
             if taken.value(&STEP_NOISE) == Some(StepNoise::ThisCard) {
                 stack.settings.set(STEP_NOISE.name, &replay.step_noise(self.device, &*observer))?;
             }
-            stack.add(&replay.helpers(&stack.settings, model.library(), &*observer)?);
+            stack.settings.fill_from(&replay.helpers(&stack.settings, model.library(), &*observer)?);
             if stack.settings.get(LORA.name).is_none() {
                 let loras;
                 (loras, tagged_loras) = replay.loras(asked.get(PROMPT.name), &model, &*observer)?;
-                stack.add(&loras);
+                stack.settings.fill_from(&loras);
             }
         }
         if let Some(start) = sizing {
-            stack.add(&passes::size_from(start, &stack.settings, &*observer)?);
+            stack.settings.fill_from(&passes::size_from(start, &stack.settings, &*observer)?);
         }
         // Our own record leaves out only what had its default.
         let beneath_the_replay = |layer: &Settings| match replay.as_deref().map(Replay::dialect) {
@@ -147,7 +142,7 @@ impl Planner {
                 stack.add_from_config(&table.only(&PLACES));
                 // With a file of its own, a model of the catalogue keeps the catalogue's settings.
                 if catalogue().named(name).is_some() {
-                    stack.add(&usual.only(&[MODEL.name]));
+                    stack.settings.fill_from(&usual.only(&[MODEL.name]));
                 }
                 table.clone()
             }

@@ -78,16 +78,26 @@ impl Settings {
 
     /// These settings, with `lower` filling the gaps. A list replaces a lower list; it does not join it.
     pub fn over(&self, lower: &Self) -> Self {
-        if self.0.is_empty() || lower.0.is_empty() {
-            return if self.0.is_empty() { lower } else { self }.clone();
-        }
-        let mut merged = lower.clone();
-        for given in OPTIONS.iter().filter(|spec| self.0.contains_key(spec.name)) {
-            let parts = OPTIONS.iter().filter(|part| part.stated == Stated::Within(given.name)).map(|part| &part.name);
-            given.hides.iter().chain(parts).for_each(|name| merged.remove(name));
-        }
-        merged.0.extend(self.0.clone());
+        let mut merged = self.clone();
+        merged.fill_from(lower);
         merged
+    }
+
+    /// [`Self::over`] in place. Gives the part of `lower` that took effect.
+    pub fn fill_from(&mut self, lower: &Self) -> Self {
+        let taken = lower.filtered(|name| !self.settles(name));
+        self.0.extend(taken.0.clone());
+        taken
+    }
+
+    /// Whether `name` is given here, or a setting that hides it or that it is a part of.
+    fn settles(&self, name: &str) -> bool {
+        let is_given = |name: &str| self.0.contains_key(name);
+        is_given(name)
+            || OPTIONS.iter().any(|spec| match spec.stated {
+                Stated::Within(whole) if spec.name == name => is_given(whole),
+                _ => spec.hides.contains(&name) && is_given(spec.name),
+            })
     }
 
     /// How many pictures are asked for.
