@@ -1,18 +1,23 @@
 //! Where a model file's bytes come from.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use animaflow_ops::Bytes;
 use anyhow::{Context, Result, ensure};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Source {
     File(PathBuf),
     Embedded { name: &'static str, bytes: &'static [u8] },
 }
 
 impl Source {
+    /// What is built in has none.
+    pub fn path(&self) -> Option<&Path> {
+        if let Self::File(path) = self { Some(path) } else { None }
+    }
+
     pub fn bytes(&self) -> Result<Bytes> {
         match self {
             Self::File(path) => {

@@ -3,11 +3,11 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use animaflow_study::batch::{self, Defaults, Example, Listing, PromptFile};
-use animaflow_study::run::{Origin, Run, RunFolder};
+use animaflow_batch::run::{Origin, Run, RunFolder};
+use animaflow_batch::{Defaults, Listing, PromptFile};
 use anyhow::Result;
 
-use crate::flags::{DeviceFlag, JobFlags, WildcardFlags};
+use crate::flags::{JobFlags, WildcardFlags};
 use crate::output::FormatFlags;
 use crate::run::RunFlags;
 use crate::setup::Setup;
@@ -37,24 +37,23 @@ pub struct Args {
     #[command(flatten)]
     run: RunFlags,
     /// Print a prompt file to start from: txt, csv, jsonl or toml
-    #[arg(long, value_name = "FORMAT", exclusive = true)]
-    example: Option<Example>,
+    #[arg(long, value_name = "FORMAT", exclusive = true, value_parser = animaflow_batch::example)]
+    example: Option<&'static str>,
     #[command(flatten)]
     job: JobFlags,
-    #[command(flatten)]
-    device: DeviceFlag,
 }
 
 pub fn run(args: &Args, setup: &Setup) -> Result<()> {
     let progress = &*setup.progress;
-    if let Some(Example(text)) = args.example {
+    if let Some(text) = args.example {
         return progress.result(text.trim_end());
     }
-    let encoding = args.format.encoding_of(Path::new(""), progress);
+    let encoding = args.format.encoding(setup);
+    args.format.remark_on(encoding.format, progress);
     let defaults = Defaults {
         format: encoding.format,
-        settings: args.job.settings(None, progress)?,
-        wildcards: args.wildcards.wildcards,
+        options: args.job.options(None, progress)?,
+        wildcards: args.wildcards.mode(setup),
         wildcard_folders: args.wildcards.folders(Some(&args.file), &setup.config),
     };
     let (root, is_stream) = (args.output.as_deref(), args.file == Path::new("-"));
@@ -65,13 +64,13 @@ pub fn run(args: &Args, setup: &Setup) -> Result<()> {
             progress.report_steps_in(origin.sign(serde_json::json!({})));
         }
     };
-    args.run.drive(args.device.device, setup, is_stream, |run| {
-        let run = &Run { skip_deleted: args.skip_deleted, begin, save: args.run.save.options(encoding), ..run.clone() };
+    args.run.drive(setup, encoding, is_stream, |run| {
+        let run = &Run { skip_deleted: args.skip_deleted, begin, ..run.clone() };
         match (root.filter(|_| !args.dry_run), is_stream) {
-            (Some(root), true) => batch::serve(io::stdin().lock(), &defaults, root, run),
-            (None, true) => batch::rehearse(io::stdin().lock(), &defaults, listing, run),
+            (Some(root), true) => animaflow_batch::serve(io::stdin().lock(), &defaults, root, run),
+            (None, true) => animaflow_batch::dry_run(io::stdin().lock(), &defaults, listing, run),
             (Some(root), false) => PromptFile::read(&args.file)?.make(&defaults, root, run),
-            (None, false) => PromptFile::read(&args.file)?.rehearse(&defaults, listing, run),
+            (None, false) => PromptFile::read(&args.file)?.dry_run(&defaults, listing, run),
         }
     })
 }

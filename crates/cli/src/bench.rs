@@ -1,6 +1,7 @@
 //! `animaflow bench`.
 
-use animaflow_pipeline::{Engine, Settings};
+use animaflow_job::Options;
+use animaflow_pipeline::Engine;
 use anyhow::Result;
 
 use crate::flags::{DeviceFlag, JobFlags};
@@ -32,9 +33,10 @@ pub struct Args {
 
 pub fn run(args: &Args, setup: &Setup) -> Result<()> {
     let progress = &setup.progress;
-    let settings = args.job.settings(None, &**progress)?.over(&Settings::from_pairs(WORKLOAD)?);
-    let job = setup.planner(args.device.device).quiet().job(&settings)?;
-    let result = Engine::new(args.device.device, progress.clone())?.benchmark(&job, args.runs.into())?;
+    let settings = args.job.options(None, &**progress)?.or(&Options::from_pairs(WORKLOAD)?);
+    let device = args.device.choice(setup);
+    let job = setup.planner(device).quiet().job(&settings)?;
+    let result = Engine::new(device, progress.clone())?.benchmark(&job, args.runs.into())?;
     if args.json {
         return progress.result(&serde_json::to_string(&result)?);
     }

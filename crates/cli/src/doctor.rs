@@ -2,8 +2,9 @@
 
 use std::io::{self, Write};
 
+use animaflow_files::Blame;
+use animaflow_job::Config;
 use animaflow_ops::{Backend, Precision, best_precision, card_capacity, free_memory, open_device, slow_build_advice};
-use animaflow_pipeline::{Blame, Config};
 use anyhow::{Result, ensure};
 
 use crate::flags::DeviceFlag;
@@ -15,7 +16,8 @@ pub struct Args {
     device: DeviceFlag,
 }
 
-pub fn run(args: &Args, Setup { config, .. }: &Setup) -> Result<()> {
+pub fn run(args: &Args, setup: &Setup) -> Result<()> {
+    let (config, choice) = (&setup.config, args.device.choice(setup));
     let mut out = io::stdout().lock();
     writeln!(out, "animaflow {} on {} {}", env!("CARGO_PKG_VERSION"), std::env::consts::OS, std::env::consts::ARCH)?;
     writeln!(out, "cores: {}", std::thread::available_parallelism()?)?;
@@ -26,13 +28,13 @@ pub fn run(args: &Args, Setup { config, .. }: &Setup) -> Result<()> {
         }
         None => writeln!(out, "config: none; set XDG_CONFIG_HOME to have one")?,
     }
-    if let Some(capacity) = card_capacity(args.device.device) {
+    if let Some(capacity) = card_capacity(choice) {
         writeln!(out, "this card's step noise: --step-noise cuda:{capacity}")?;
     }
     if let Some(advice) = slow_build_advice() {
         writeln!(out, "{advice}")?;
     }
-    let device = open_device(args.device.device).blame_input()?;
+    let device = open_device(choice).blame_input()?;
     if let Some(free) = free_memory(&device) {
         writeln!(out, "free device memory: {:.1} GiB", free as f64 / f64::from(1 << 30))?;
     }

@@ -1,48 +1,51 @@
-//! The flags that several commands share. Those of a job are made from the pipeline's table of settings.
+//! The flags that several commands share. Those of a job are made from the table of settings.
 
 use std::path::{Path, PathBuf};
 
-use animaflow_pipeline::settings::{Group, OPTIONS, Spec};
-use animaflow_pipeline::{Config, DeviceChoice, Observer, Settings};
-use animaflow_study::batch::Wildcards;
+use animaflow_job::options::{Group, values};
+use animaflow_job::{Config, DeviceChoice, Options, Setting, Wildcards};
+use animaflow_models::Observer;
 use anyhow::Result;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
-/// Every job setting but the prompt, as written. The pipeline reads the values, so flags and files get one message.
+use crate::setup::Setup;
+
+/// Every job setting but the prompt, as written. The table's parsers read the values, so flags and files get one message.
 #[derive(Clone, Debug, Default)]
-pub struct JobFlags(pub Vec<(&'static str, String)>);
+pub struct JobFlags(pub Vec<(Setting, String)>);
 
 impl JobFlags {
-    pub fn settings(&self, prompt: Option<&String>, observer: &dyn Observer) -> Result<Settings> {
-        for pair in self.0.windows(2).filter(|pair| pair[0].0 == pair[1].0 && pair[0].1 != pair[1].1) {
-            if Spec::find(pair[0].0).is_some_and(|spec| !spec.repeatable) {
-                observer.notice(&format!("--{} is given more than once, and the last counts", pair[0].0));
-            }
+    pub fn options(&self, prompt: Option<&String>, observer: &dyn Observer) -> Result<Options> {
+        for pair in
+            self.0.windows(2).filter(|pair| pair[0].0 == pair[1].0 && pair[0].1 != pair[1].1 && !pair[0].0.repeatable)
+        {
+            observer.notice(&format!("--{} is given more than once, and the last counts", pair[0].0.name));
         }
-        Settings::from_pairs(
-            self.0.iter().map(|(name, value)| (*name, value)).chain(prompt.map(|text| ("prompt", text))),
-        )
+        let mut options = Options::default();
+        let mut given =
+            self.0.iter().map(|(setting, text)| (*setting, text)).chain(prompt.map(|text| (Setting::Prompt, text)));
+        given.try_for_each(|(setting, text)| options.set(setting, text)).map(|()| options)
     }
 }
 
-fn specs() -> impl Iterator<Item = &'static Spec> {
-    OPTIONS.iter().copied().filter(|spec| spec.name != "prompt")
+fn settings() -> impl Iterator<Item = Setting> {
+    Setting::ALL.iter().copied().filter(|&setting| setting != Setting::Prompt)
 }
 
 impl clap::Args for JobFlags {
     fn augment_args(command: Command) -> Command {
-        command.args_override_self(true).args(specs().map(|spec| {
-            let heading = match spec.group {
+        command.args_override_self(true).args(settings().map(|setting| {
+            let heading = match setting.group {
                 Group::Picture => "Picture",
                 Group::Sampling => "Sampling",
                 Group::Model => "Model",
             };
-            Arg::new(spec.name)
-                .long(spec.name)
-                .aliases(spec.aliases.iter().copied())
-                .short(spec.short)
-                .value_name(spec.placeholder)
-                .help(spec.help)
+            Arg::new(setting.name)
+                .long(setting.name)
+                .aliases(setting.aliases.iter().copied())
+                .short(setting.short)
+                .value_name(setting.placeholder)
+                .help(setting.help)
                 .help_heading(heading)
                 .allow_negative_numbers(true)
                 .action(ArgAction::Append)
@@ -56,10 +59,10 @@ impl clap::Args for JobFlags {
 
 impl clap::FromArgMatches for JobFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let given = |spec: &'static Spec| {
-            matches.get_many::<String>(spec.name).into_iter().flatten().map(move |value| (spec.name, value.clone()))
+        let given = |setting: Setting| {
+            matches.get_many::<String>(setting.name).into_iter().flatten().map(move |value| (setting, value.clone()))
         };
-        Ok(Self(specs().flat_map(given).collect()))
+        Ok(Self(settings().flat_map(given).collect()))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
@@ -69,22 +72,32 @@ impl clap::FromArgMatches for JobFlags {
 
 #[derive(clap::Args)]
 pub struct DeviceFlag {
-    /// auto, cpu, cuda or cuda:N
-    #[arg(long, value_name = "DEVICE", default_value = "auto", help_heading = "Model")]
-    pub device: DeviceChoice,
+    /// auto, cpu, cuda or cuda:N [default: auto]
+    #[arg(long, value_name = "DEVICE", help_heading = "Model")]
+    device: Option<DeviceChoice>,
+}
+
+impl DeviceFlag {
+    pub fn choice(&self, setup: &Setup) -> DeviceChoice {
+        setup.or_config(self.device, |config| &config.device).unwrap_or_default()
+    }
 }
 
 #[derive(clap::Args)]
 pub struct WildcardFlags {
     /// What {a|b} and __file__ do: random, all (every combination) or off [default: random]
-    #[arg(long, value_name = "MODE")]
-    pub wildcards: Option<Wildcards>,
+    #[arg(long, value_name = "MODE", value_parser = values::wildcards)]
+    wildcards: Option<Wildcards>,
     /// Where __file__ finds file.txt; repeat it for more [default: wildcards/ beside the prompt file, or here]
     #[arg(long, value_name = "DIR")]
     wildcard_dir: Vec<PathBuf>,
 }
 
 impl WildcardFlags {
+    pub fn mode(&self, setup: &Setup) -> Option<Wildcards> {
+        setup.or_config(self.wildcards, |config| &config.wildcards)
+    }
+
     /// The folders to search, for prompts that come from `file`, or else from the command line or standard input.
     pub fn folders(&self, file: Option<&Path>, config: &Config) -> Vec<PathBuf> {
         let beside = self

@@ -14,6 +14,6 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, progress: &Progress) -> Result<()> {
-    let written = animaflow_study::gallery::survey(&args.folder, progress)?;
+    let written = animaflow_batch::gallery::survey(&args.folder, progress)?;
     written.iter().try_for_each(|path| progress.result(&path.to_string_lossy()))
 }

@@ -1,15 +1,18 @@
-//! `animaflow generate`.
+//! `animaflow generate`, and the drawing that `interactive` shares with it.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use animaflow_pipeline::{Engine, Event, Observer};
-use animaflow_study::batch;
-use animaflow_study::run::{Origin, overlapped};
+use animaflow_batch::run::{Origin, describe};
+use animaflow_files::{Blame, bad_input, disk};
+use animaflow_job::{DeviceChoice, Job};
+use animaflow_pipeline::{Engine, Saver};
 use anyhow::Result;
 
 use crate::flags::{DeviceFlag, JobFlags, WildcardFlags};
-use crate::output::OutputFlags;
+use crate::output::{self, FormatFlags, SaveFlags, destination, is_standard_output};
 use crate::preview::{PreviewFlags, Watcher};
+use crate::progress::Progress;
 use crate::setup::Setup;
 
 #[derive(clap::Args)]
@@ -23,8 +26,14 @@ pub struct Args {
 
 #[derive(clap::Args)]
 pub struct Flags {
+    /// A .png, .jpg or .webp file; a folder if it is one or ends in /; or - for standard output [default: named after the
+    /// prompt and the seed]
+    #[arg(short, long, value_name = "FILE|DIR|-")]
+    pub output: Option<PathBuf>,
     #[command(flatten)]
-    pub output: OutputFlags,
+    format: FormatFlags,
+    #[command(flatten)]
+    pub save: SaveFlags,
     #[command(flatten)]
     preview: PreviewFlags,
     #[command(flatten)]
@@ -35,30 +44,81 @@ pub struct Flags {
     pub device: DeviceFlag,
 }
 
-impl Flags {
-    pub fn engine(&self, setup: &Setup) -> Result<(Engine, Arc<Watcher>)> {
-        let watcher = Arc::new(Watcher::start(&self.preview, setup.progress.clone())?);
-        let mut engine = Engine::new(self.device.device, watcher.clone())?;
-        engine.keeps_steps = self.output.save.save_steps;
-        Ok((engine, watcher))
-    }
+pub fn run(Args { prompt, flags }: &Args, setup: &Setup) -> Result<()> {
+    let (options, device) = (flags.job.options(prompt.as_ref(), &*setup.progress)?, flags.device.choice(setup));
+    let (wildcards, folders) =
+        (flags.wildcards.mode(setup).unwrap_or_default(), flags.wildcards.folders(None, &setup.config));
+    let jobs = animaflow_batch::jobs(&options, wildcards, &folders, &mut setup.planner(device))?;
+    let jobs: Vec<_> = jobs.iter().map(|(job, _)| job).collect();
+    let mut drawer = Drawer::new(flags, device, setup)?;
+    drawer.check(&jobs, None)?;
+    drawer.draw(&jobs, None, &Origin::default(), |_| {})
 }
 
-pub fn run(Args { prompt, flags }: &Args, setup: &Setup) -> Result<()> {
-    let progress = &*setup.progress;
-    let settings = flags.job.settings(prompt.as_ref(), progress)?;
-    let (wildcards, folders) =
-        (flags.wildcards.wildcards.unwrap_or_default(), flags.wildcards.folders(None, &setup.config));
-    let jobs = batch::jobs(&settings, wildcards, &folders, &mut setup.planner(flags.device.device))?;
-    let count = jobs.len() as u64;
-    let (mut engine, watcher) = flags.engine(setup)?;
-    flags.output.check(&jobs[0].0, count, progress)?;
-    let pictures = jobs.iter().zip(0..).map(|((job, _), done)| {
-        progress.event(Event::Pictures { done, total: count });
-        engine.render(job)
-    });
-    overlapped(pictures, |picture| {
-        watcher.show(&picture.pixels);
-        flags.output.deliver(&picture, count, &Origin::default(), progress).map(drop)
-    })
+/// Draws pictures with previews, saves them where `-o` says, and prints their paths.
+pub struct Drawer<'a> {
+    flags: &'a Flags,
+    output: Option<PathBuf>,
+    engine: Engine,
+    pub saver: Saver,
+    watcher: Arc<Watcher>,
+    progress: &'a Progress,
+}
+
+impl<'a> Drawer<'a> {
+    pub fn new(flags: &'a Flags, device: DeviceChoice, setup: &'a Setup) -> Result<Self> {
+        let output = setup.or_config(flags.output.clone(), |config| &config.output);
+        let saver = Saver::new(flags.save.options(flags.format.encoding(setup), setup), setup.progress.clone());
+        let watcher = Arc::new(Watcher::start(&flags.preview, setup)?);
+        let mut engine = Engine::new(device, watcher.clone())?;
+        (engine.keeps_steps, engine.previewer) = (saver.options.steps, watcher.previewer());
+        Ok(Self { flags, output, engine, saver, watcher, progress: &setup.progress })
+    }
+
+    /// Finds, before any is made, what would keep these pictures from being drawn or written. `output` overrules `-o`.
+    pub fn check(&mut self, jobs: &[&Job], output: Option<&Path>) -> Result<()> {
+        let (output, options) = (output.or(self.output.as_deref()), self.saver.options);
+        let first = destination(output, options, jobs[0], jobs.len())?;
+        let format = options.encoding.for_name(&first).format;
+        self.flags.format.remark_on(format, self.progress);
+        jobs.iter().try_for_each(|job| options.check(job, format))?;
+        match is_standard_output(output) {
+            true => output::check_standard_output(jobs.len(), self.flags.save.json, options)?,
+            false => disk::check_writable(&first).blame_input()?,
+        }
+        self.engine.check_all(jobs.iter().copied())?.first().map_or(Ok(()), |(_, problem)| bad_input!("{problem}"))
+    }
+
+    /// `saved` hears the name that each picture got, in order.
+    pub fn draw(
+        &mut self,
+        jobs: &[&Job],
+        output: Option<&Path>,
+        origin: &Origin,
+        mut saved: impl FnMut(PathBuf) + Send,
+    ) -> Result<()> {
+        let Self { flags, engine, saver, watcher, progress, .. } = self;
+        let output = output.or(self.output.as_deref());
+        if jobs.len() > 1 {
+            saver.protect(jobs.iter().flat_map(|job| job.inputs()).map(|picture| picture.path.as_path()));
+        }
+        engine.run(jobs.iter().copied(), |job, picture| {
+            let (picture, wanted) = (picture?, destination(output, saver.options, job, jobs.len())?);
+            watcher.show(&picture.pixels);
+            let encoded = saver.encode(picture.contents(saver.options)?, &wanted)?;
+            if is_standard_output(output) {
+                return output::write_to_standard_output(&encoded.picture);
+            }
+            let path = saver.save(&encoded, &wanted, &mut ())?;
+            saver.protect([path.as_path()]);
+            let object = describe(&path, job, picture.pixels.dimensions(), picture.evaluations, picture.timings);
+            progress.result(&if flags.save.json {
+                origin.sign(object).to_string()
+            } else {
+                path.display().to_string()
+            })?;
+            saved(path);
+            Ok(())
+        })
+    }
 }

@@ -2,7 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use animaflow_pipeline::{ControlClue, FileClue, Metadata, bad_input, files, message};
+use animaflow_files::{bad_input, disk, message};
+use animaflow_job::{Metadata, RecordedControl};
+use animaflow_models::RecordedFile;
 use anyhow::Result;
 
 use crate::progress::Progress;
@@ -22,7 +24,7 @@ pub struct Args {
 /// A file that cannot be read does not keep the others from being shown.
 pub fn run(args: &Args, progress: &Progress) -> Result<()> {
     let mut failed = 0;
-    let paths = files::expanded(&args.files);
+    let paths = disk::expanded(&args.files);
     for path in &paths {
         match Metadata::read(path) {
             Ok(metadata) => progress.result(&args.describe(path, metadata, paths.len())?)?,
@@ -44,6 +46,9 @@ impl Args {
         let path = path.to_string_lossy();
         if self.json {
             let mut object = serde_json::to_value(&metadata)?;
+            for (lora, known) in object["loras"].as_array_mut().into_iter().flatten().zip(&metadata.loras) {
+                lora["tensors_sha256"] = known.file.tensors_sha256.clone().into();
+            }
             object["path"] = path.into();
             return Ok(object.to_string());
         }
@@ -54,12 +59,10 @@ impl Args {
     }
 }
 
-fn rows(mut metadata: Metadata) -> Vec<(String, String)> {
+fn rows(metadata: Metadata) -> Vec<(String, String)> {
     let row = |name: &str, value: String| (name.to_owned(), value);
     let program = metadata.made_by();
-    let mut rows: Vec<_> =
-        ["prompt", "negative"].into_iter().filter_map(|name| metadata.settings.remove_entry(name)).collect();
-    rows.extend(metadata.settings);
+    let mut rows = Vec::from_iter(metadata.options.pairs().into_iter().map(|(setting, text)| row(setting.name, text)));
     rows.extend(metadata.model.map(|model| row("model", model)));
     rows.extend(metadata.files.iter().map(|(role, file)| row(role, described(&file.name, file))));
     rows.extend(
@@ -68,17 +71,17 @@ fn rows(mut metadata: Metadata) -> Vec<(String, String)> {
             .iter()
             .map(|lora| row("lora", described(&format!("{}:{}", lora.file.name, lora.strength), &lora.file))),
     );
-    for ControlClue { file, strength, image, start, end, .. } in &metadata.controls {
+    for RecordedControl { file, strength, image, start, end, .. } in &metadata.controls {
         rows.push(row("control", format!("{}:{strength} with {image}, {start}..{end}", file.name)));
     }
     rows.extend((metadata.width > 0).then(|| row("pixels", format!("{}x{}", metadata.width, metadata.height))));
     rows.push(row("made by", program));
     rows.extend(metadata.device.map(|device| row("device", device)));
-    rows.extend(metadata.unsupported.into_iter().map(|setting| row("cannot honour", setting)));
+    rows.extend(metadata.unsupported.into_iter().map(|setting| row("not supported", setting)));
     rows
 }
 
-fn described(name: &str, file: &FileClue) -> String {
+fn described(name: &str, file: &RecordedFile) -> String {
     file.sha256.as_ref().map_or_else(|| name.to_owned(), |hash| format!("{name}  {hash}"))
 }
 

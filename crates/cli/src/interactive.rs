@@ -1,20 +1,22 @@
 //! `animaflow interactive`.
 
 use std::io::{self, IsTerminal};
+use std::path::Path;
 
-use animaflow_pipeline::{Cancelled, Engine, bad_input, message};
-use animaflow_study::run::Origin;
-use animaflow_study::session::{Request, Session, Words};
+use animaflow_batch::run::Origin;
+use animaflow_files::{bad_input, message};
+use animaflow_job::Job;
+use animaflow_models::Cancelled;
 use anyhow::{Context, Result};
 use rustyline::completion::{Completer, FilenameCompleter};
 use rustyline::error::ReadlineError;
 use rustyline::{Behavior, CompletionType, Editor};
 use serde_json::json;
 
-use crate::generate::Flags;
-use crate::output::OutputFlags;
-use crate::preview::Watcher;
-use crate::progress::Progress;
+use crate::completion::Words;
+use crate::generate::{Drawer, Flags};
+use crate::output::is_standard_output;
+use crate::session::{Request, Session};
 use crate::setup::Setup;
 
 #[derive(clap::Args)]
@@ -27,16 +29,14 @@ pub struct Args {
 
 pub fn run(Args { prompt, flags }: &Args, setup: &Setup) -> Result<()> {
     let (progress, is_typed) = (&*setup.progress, io::stdin().is_terminal());
-    if flags.output.is_standard_output() {
+    if is_standard_output(flags.output.as_deref()) {
         bad_input!("-o - holds one picture; name a folder");
     }
-    let settings = flags.job.settings(None, progress)?;
+    let (options, device) = (flags.job.options(None, progress)?, flags.device.choice(setup));
     let (wildcards, folders) =
-        (flags.wildcards.wildcards.unwrap_or_default(), flags.wildcards.folders(None, &setup.config));
-    let session =
-        Session::new(&settings, wildcards, folders, setup.config.clone(), setup.planner(flags.device.device))?;
-    let (engine, watcher) = flags.engine(setup)?;
-    let mut desk = Desk { session, engine, watcher: &watcher, output: &flags.output, progress };
+        (flags.wildcards.mode(setup).unwrap_or_default(), flags.wildcards.folders(None, &setup.config));
+    let mut session = Session::new(options, wildcards, folders, setup.planner(device))?;
+    let mut drawer = Drawer::new(flags, device, setup)?;
 
     let behaviour = if is_typed { Behavior::PreferTerm } else { Behavior::Stdio };
     let config =
@@ -46,7 +46,7 @@ pub fn run(Args { prompt, flags }: &Args, setup: &Setup) -> Result<()> {
         dirs::state_dir().or_else(dirs::data_local_dir).map(|folder| folder.join("animaflow").join("history"));
     // History is a comfort, and no reason to stop.
     let history = history.filter(|path| {
-        is_typed && !flags.output.save.no_metadata && std::fs::create_dir_all(path.with_file_name("")).is_ok()
+        is_typed && !drawer.saver.options.no_metadata && std::fs::create_dir_all(path.with_file_name("")).is_ok()
     });
     history.iter().for_each(|path| drop(editor.load_history(path)));
     if is_typed {
@@ -55,7 +55,7 @@ pub fn run(Args { prompt, flags }: &Args, setup: &Setup) -> Result<()> {
     let mut first = prompt.as_ref().map(|prompt| json!({ "prompt": prompt }).to_string());
     for number in usize::from(first.is_none()).. {
         progress.clear();
-        editor.set_helper(is_typed.then(|| Helper(desk.session.words())));
+        editor.set_helper(is_typed.then(|| Helper(session.words())));
         let text = match first.take().map_or_else(|| editor.readline(if is_typed { "> " } else { "" }), Ok) {
             Err(ReadlineError::Interrupted) => continue,
             Err(ReadlineError::Eof) => break,
@@ -63,16 +63,20 @@ pub fn run(Args { prompt, flags }: &Args, setup: &Setup) -> Result<()> {
         };
         history.iter().for_each(|path| drop(editor.append_history(path)));
         let origin = Origin { line: Some(number), ..Origin::default() };
-        match progress.cancellable(|| desk.answer(&text, &origin)) {
-            Ok(true) => {}
-            Ok(false) => break,
+        match progress.cancellable(|| answer(&text, &origin, &mut session, &mut drawer)) {
+            Ok(Request::Draw(..)) => {}
+            Ok(Request::Say(text)) if flags.save.json => {
+                progress.result(&origin.sign(json!({ "text": text })).to_string())?
+            }
+            Ok(Request::Say(text)) => text.lines().for_each(|line| progress.message(line)),
+            Ok(Request::Quit) => break,
             Err(error) => {
                 progress.message(&if error.is::<Cancelled>() {
                     "stopped".to_owned()
                 } else {
                     format!("error: {}", message(&error))
                 });
-                if flags.output.save.json {
+                if flags.save.json {
                     progress.result(&origin.answer(&Err(error)).to_string())?;
                 }
             }
@@ -81,51 +85,24 @@ pub fn run(Args { prompt, flags }: &Args, setup: &Setup) -> Result<()> {
     Ok(())
 }
 
-struct Desk<'a> {
-    session: Session,
-    engine: Engine,
-    watcher: &'a Watcher,
-    output: &'a OutputFlags,
-    progress: &'a Progress,
+fn only_jobs<T>(jobs: &[(Job, T)]) -> Vec<&Job> {
+    jobs.iter().map(|(job, _)| job).collect()
 }
 
-impl Desk<'_> {
-    /// Says whether to go on.
-    fn answer(&mut self, text: &str, origin: &Origin) -> Result<bool> {
-        let Self { session, engine, watcher, output, progress } = self;
-        let named = |name: &Option<String>| OutputFlags {
-            output: name.as_ref().map(Into::into).or(output.output.clone()),
-            ..(*output).clone()
-        };
-        let check = |request: &Request| match request {
-            Request::Draw(_, Some(name)) if name == "-" => bad_input!("-o - holds one picture; name a file"),
-            Request::Draw(jobs, name) => {
-                named(name).check(&jobs[0].0, jobs.len() as u64, progress).and_then(|()| engine.check(&jobs[0].0))
-            }
-            _ => Ok(()),
-        };
-        match session.read(text, check)? {
-            Request::Draw(jobs, name) => {
-                for (job, settings) in &jobs {
-                    let picture = engine.render(job)?;
-                    watcher.show(&picture.pixels);
-                    session.drawn(
-                        job,
-                        settings.clone(),
-                        &named(&name).deliver(&picture, jobs.len() as u64, origin, progress)?,
-                    );
-                }
-            }
-            Request::Say(text) if output.save.json => {
-                progress.result(&origin.sign(json!({ "text": text })).to_string())?
-            }
-            Request::Nothing if output.save.json => progress.result(&origin.sign(json!({ "text": "" })).to_string())?,
-            Request::Say(text) => progress.message(&text),
-            Request::Nothing => {}
-            Request::Quit => return Ok(false),
-        }
-        Ok(true)
+/// Reads a line, and draws the pictures that it asks for.
+fn answer(text: &str, origin: &Origin, session: &mut Session, drawer: &mut Drawer) -> Result<Request> {
+    let request = session.read(text, |request| match request {
+        Request::Draw(_, Some(name)) if name == "-" => bad_input!("-o - holds one picture; name a file"),
+        Request::Draw(jobs, name) => drawer.check(&only_jobs(jobs), name.as_deref().map(Path::new)),
+        _ => Ok(()),
+    })?;
+    if let Request::Draw(jobs, name) = &request {
+        let mut paths = Vec::new();
+        let drawn = drawer.draw(&only_jobs(jobs), name.as_deref().map(Path::new), origin, |path| paths.push(path));
+        jobs.iter().zip(paths).for_each(|((job, options), path)| session.drawn(job, options.clone(), path));
+        drawn?;
     }
+    Ok(request)
 }
 
 #[derive(rustyline::Helper, rustyline::Hinter, rustyline::Highlighter, rustyline::Validator)]

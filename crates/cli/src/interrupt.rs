@@ -3,7 +3,7 @@
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use animaflow_pipeline::files;
+use animaflow_files::disk;
 use anyhow::Result;
 
 use crate::progress::Progress;
@@ -30,6 +30,6 @@ fn respond(progress: &Arc<Progress>, is_ctrl_c: bool) {
         let ((cleared, wait), progress) = (mpsc::channel::<()>(), progress.clone());
         std::thread::spawn(move || (progress.clear(), drop(cleared)));
         let _ = wait.recv_timeout(Duration::from_millis(200));
-        files::exit_between_writes(INTERRUPTED)
+        disk::exit_between_writes(INTERRUPTED)
     }
 }

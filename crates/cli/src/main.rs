@@ -2,6 +2,7 @@
 
 mod batch;
 mod bench;
+mod completion;
 mod doctor;
 mod flags;
 mod gallery;
@@ -10,12 +11,14 @@ mod info;
 mod interactive;
 mod interrupt;
 mod models;
+mod notices;
 mod output;
 mod preview;
 mod progress;
 mod run;
 mod samplers;
 mod score;
+mod session;
 mod setup;
 mod sweep;
 mod upscale;
@@ -24,9 +27,10 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use animaflow_pipeline::{Config, is_bad_input, message};
+use animaflow_files::{is_bad_input, message};
+use animaflow_job::Config;
 use anyhow::Result;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::progress::Progress;
 use crate::setup::Setup;
@@ -80,14 +84,13 @@ enum Command {
 }
 
 fn run(progress: &Arc<Progress>) -> Result<()> {
-    let arguments: Vec<_> = std::env::args_os().collect();
-    let given = Cli::command().get_matches_from(&arguments);
-    let (name, given) = given.subcommand().expect("clap requires one");
+    let matches = Cli::command().get_matches();
+    let (name, given) = matches.subcommand().expect("clap requires one");
     interrupt::listen(progress.clone())?;
     let needs_config = !given.get_flag("no_config") && !["info", "gallery", "samplers", "completions"].contains(&name);
     let config = Config::usual_path().filter(|_| needs_config).map(|path| Config::read(&path)).transpose()?;
-    let setup = &Setup { config: config.unwrap_or_default().into(), progress: progress.clone() };
-    match Cli::parse_from(setup.completed(arguments, &Cli::command(), name, given)?).command {
+    let setup = &Setup { config: config.unwrap_or_else(Config::built_in).into(), progress: progress.clone() };
+    match Cli::from_arg_matches(&matches)?.command {
         Command::Generate(args) => generate::run(&args, setup),
         Command::Interactive(args) => interactive::run(&args, setup),
         Command::Info(args) => info::run(&args, progress),

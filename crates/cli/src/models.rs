@@ -1,7 +1,6 @@
 //! `animaflow models`: the catalogue, what is on the disk, and downloading ahead of time.
 
-use animaflow_pipeline::Observer;
-use animaflow_pipeline::models::{Hub, HubFile, Library, Model, ModelChoice, Source, catalogue, is_diffusion_model};
+use animaflow_models::{Hub, HubFile, Library, Model, ModelChoice, Observer, Source, catalogue, is_diffusion_model};
 use anyhow::Result;
 
 use crate::setup::Setup;
@@ -34,7 +33,7 @@ pub fn run(args: &Args, setup: &Setup) -> Result<()> {
     if let Some(Action::Pull { names }) = &args.action {
         return pull(hub, names, setup);
     }
-    let folder = args.model.as_deref().or(setup.config.defaults.get("model"));
+    let folder = args.model.as_deref().or(setup.config.defaults.model.as_deref());
     let found = Library::open(folder, &setup.config.folders, progress)?.inventory(hub)?;
     if args.json {
         catalogue().entries.iter().try_for_each(|entry| progress.result(&entry.as_json(hub).to_string()))?;

@@ -3,14 +3,14 @@
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
-use animaflow_pipeline::codec::{Encoding, Format, Quality};
-use animaflow_pipeline::{Blame, Job, Observer, Picture, SaveOptions, bad_input, files, naming};
-use animaflow_study::run::{Origin, describe};
+use animaflow_files::codec::{Encoding, Format, Quality};
+use animaflow_files::{bad_input, disk, naming};
+use animaflow_job::Job;
+use animaflow_models::Observer;
+use animaflow_pipeline::SaveOptions;
 use anyhow::{Context, Result};
 
-use crate::progress::Progress;
-
-const STANDARD_OUTPUT: &str = "-";
+use crate::setup::Setup;
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct FormatFlags {
@@ -23,104 +23,92 @@ pub struct FormatFlags {
 }
 
 impl FormatFlags {
-    pub fn encoding(self) -> Encoding {
-        Encoding { format: self.format.unwrap_or_default(), quality: self.quality.unwrap_or_default() }
+    pub fn encoding(self, setup: &Setup) -> Encoding {
+        Encoding {
+            format: setup.or_config(self.format, |config| &config.format).unwrap_or_default(),
+            quality: setup.or_config(self.quality, |config| &config.quality).unwrap_or_default(),
+        }
     }
 
-    /// The encoding of the file of this name. The user is told of a flag that does nothing for it.
-    pub fn encoding_of(self, path: &Path, observer: &dyn Observer) -> Encoding {
-        let encoding = self.encoding().for_name(path);
-        if let Some(asked) = self.format.filter(|asked| *asked != encoding.format) {
-            observer.notice(&format!("the name ends in .{}, which overrules --format {asked}", encoding.format));
-        } else if self.quality.is_some() && encoding.format == Format::Png {
+    /// Tells the user of a flag that does nothing for a file in this format.
+    pub fn remark_on(self, format: Format, observer: &dyn Observer) {
+        if let Some(asked) = self.format.filter(|asked| *asked != format) {
+            observer.notice(&format!("the name ends in .{format}, which overrules --format {asked}"));
+        } else if self.quality.is_some() && format == Format::Png {
             observer.notice("a PNG is lossless, so --quality has no effect");
         }
-        encoding
+    }
+}
+
+/// The flags of every command that writes pictures.
+#[derive(Clone, Copy, clap::Args)]
+pub struct FileFlags {
+    /// Replace another file of the same name, instead of numbering the new one
+    #[arg(long)]
+    overwrite: bool,
+    /// Write no prompt or settings into the pictures
+    #[arg(long)]
+    no_metadata: bool,
+}
+
+impl FileFlags {
+    pub fn options(self, encoding: Encoding, setup: &Setup) -> SaveOptions {
+        let no_metadata = setup.or_config(self.no_metadata.then_some(true), |config| &config.no_metadata) == Some(true);
+        SaveOptions { overwrite: self.overwrite, no_metadata, encoding, ..SaveOptions::default() }
     }
 }
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct SaveFlags {
-    /// Replace another file of the same name, instead of numbering the new one
-    #[arg(long)]
-    overwrite: bool,
+    #[command(flatten)]
+    files: FileFlags,
     /// Also write NAME.latent.safetensors
     #[arg(long)]
     save_latent: bool,
     /// Also write NAME.steps.safetensors, with each step's sigma, latent and velocity
     #[arg(long)]
-    pub save_steps: bool,
-    /// Write no prompt or settings into the pictures
-    #[arg(long)]
-    pub no_metadata: bool,
+    save_steps: bool,
     /// Print a JSON object for each picture, instead of its path
     #[arg(long)]
     pub json: bool,
 }
 
 impl SaveFlags {
-    pub fn options(self, encoding: Encoding) -> SaveOptions {
-        let Self { overwrite, save_latent: latent, save_steps: steps, no_metadata, .. } = self;
-        SaveOptions { overwrite, latent, steps, no_metadata, encoding }
+    pub fn options(self, encoding: Encoding, setup: &Setup) -> SaveOptions {
+        let latent = setup.or_config(self.save_latent.then_some(true), |config| &config.save_latent) == Some(true);
+        SaveOptions { latent, steps: self.save_steps, ..self.files.options(encoding, setup) }
     }
 }
 
-#[derive(Clone, clap::Args)]
-pub struct OutputFlags {
-    /// A .png, .jpg or .webp file; a folder if it is one or ends in /; or - for standard output [default: named after the
-    /// prompt and the seed]
-    #[arg(short, long, value_name = "FILE|DIR|-")]
-    pub output: Option<PathBuf>,
-    #[command(flatten)]
-    pub format: FormatFlags,
-    #[command(flatten)]
-    pub save: SaveFlags,
+pub fn is_standard_output(output: Option<&Path>) -> bool {
+    output == Some(Path::new("-"))
 }
 
-impl OutputFlags {
-    pub fn is_standard_output(&self) -> bool {
-        self.output.as_ref().is_some_and(|output| output.as_os_str() == STANDARD_OUTPUT)
+/// Refuses what `-o -` cannot go with.
+pub fn check_standard_output(count: usize, json: bool, options: SaveOptions) -> Result<()> {
+    let rivals =
+        [(count > 1, "--count"), (json, "--json"), (options.latent, "--save-latent"), (options.steps, "--save-steps")];
+    if let Some((_, flag)) = rivals.iter().find(|(is_given, _)| *is_given) {
+        bad_input!("-o - writes one picture and nothing else; leave {flag} out, or name a file");
     }
+    if io::stdout().is_terminal() {
+        bad_input!("-o - would write the picture's bytes to the terminal; pipe or redirect them, or name a file");
+    }
+    Ok(())
+}
 
-    /// Finds, before any is made, what would keep `count` pictures of this job from being written.
-    pub fn check(&self, job: &Job, count: u64, progress: &Progress) -> Result<()> {
-        let (path, options) = self.destination(job, count, progress)?;
-        options.check(job)?;
-        if !self.is_standard_output() {
-            return files::check_writable(&path).blame_input();
-        }
-        let rivals = [
-            (count > 1, "--count"),
-            (self.save.json, "--json"),
-            (options.latent, "--save-latent"),
-            (options.steps, "--save-steps"),
-        ];
-        if let Some((_, flag)) = rivals.iter().find(|(is_given, _)| *is_given) {
-            bad_input!("-o - writes one picture and nothing else; leave {flag} out, or name a file");
-        }
-        if io::stdout().is_terminal() {
-            bad_input!("-o - would write the picture's bytes to the terminal; pipe or redirect them, or name a file");
-        }
-        Ok(())
-    }
+pub fn write_to_standard_output(bytes: &[u8]) -> Result<()> {
+    let mut out = io::stdout().lock();
+    out.write_all(bytes).and_then(|()| out.flush()).context("cannot write to standard output")
+}
 
-    /// Writes one of `count` pictures, prints its path or its object, and returns the name it got.
-    pub fn deliver(&self, picture: &Picture, count: u64, origin: &Origin, progress: &Progress) -> Result<PathBuf> {
-        let (path, options) = self.destination(&picture.job, count, progress)?;
-        picture.would_lose(options.encoding.format).inspect(|loss| progress.notice(loss));
-        if self.is_standard_output() {
-            let (bytes, mut out) = (picture.encode(options)?, io::stdout().lock());
-            out.write_all(&bytes).and_then(|()| out.flush()).context("cannot write to standard output")?;
-            return Ok(STANDARD_OUTPUT.into());
-        }
-        let saved = picture.save(&path, options)?;
-        let object = describe(&saved, &picture.job, picture.pixels.dimensions(), picture.evaluations, picture.timings);
-        progress.result(&if self.save.json { origin.sign(object).to_string() } else { saved.display().to_string() })?;
-        Ok(saved)
-    }
-
-    fn destination(&self, job: &Job, count: u64, progress: &Progress) -> Result<(PathBuf, SaveOptions)> {
-        let path = naming::destination(self.output.as_deref(), self.format.encoding().format, job, count)?;
-        Ok((path.clone(), self.save.options(self.format.encoding_of(&path, progress))))
-    }
+/// What `-o` means for one of `count` pictures. A name gets the seed unless it is a file's and there is one picture.
+pub fn destination(output: Option<&Path>, options: SaveOptions, job: &Job, count: usize) -> Result<PathBuf> {
+    let format = options.encoding.format;
+    let path = match output {
+        Some(file) if !naming::is_folder(file) && count == 1 => naming::with_format(file, format)?,
+        Some(file) if !naming::is_folder(file) => naming::numbered(&naming::with_format(file, format)?, job.seed),
+        folder => folder.unwrap_or(Path::new("")).join(format!("{}-{}.{format}", naming::slug(&job.prompt), job.seed)),
+    };
+    Ok(disk::with_own_separators(path))
 }

@@ -4,10 +4,12 @@ use std::io::{self, Write};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use animaflow_pipeline::{Event, Notices, Observer};
+use animaflow_models::{Event, Observer};
 use anyhow::{Context, Result};
 use indicatif::{DecimalBytes, HumanDuration, MultiProgress, ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
+
+use crate::notices::Notices;
 
 const STAGE: &str = "{spinner} {msg}";
 const COUNT: &str = "{msg} {wide_bar} {pos}/{len}{prefix}";
@@ -155,7 +157,9 @@ impl Observer for Progress {
         match event {
             Event::Notice(line) => state.notices.admit(line).into_iter().for_each(|line| self.message(line)),
             Event::Pictures { done, total } if done == total || total == 1 => self.retire(&mut state.pictures),
-            Event::Pictures { done, total } => self.show(&mut state.pictures, COUNT, "pictures", done, total),
+            Event::Pictures { done, total } => {
+                self.show(&mut state.pictures, COUNT, "pictures", done as u64, total as u64)
+            }
             Event::Transfer { name, done, total } if done < total => {
                 self.show(&mut state.activity, TRANSFER, name, done, total)
             }

@@ -1,10 +1,10 @@
 //! What batches and sweeps share: their flags, and the answers on standard output.
 
-use animaflow_pipeline::DeviceChoice;
-use animaflow_pipeline::codec::Encoding;
-use animaflow_study::run::{Origin, Run, Saved, Shard};
+use animaflow_batch::run::{Origin, Run, Saved, Shard};
+use animaflow_files::codec::Encoding;
 use anyhow::Result;
 
+use crate::flags::DeviceFlag;
 use crate::output::SaveFlags;
 use crate::setup::Setup;
 
@@ -12,9 +12,11 @@ use crate::setup::Setup;
 pub struct RunFlags {
     /// Make part I of N, beside other processes that use the same folder
     #[arg(long, value_name = "I/N")]
-    pub shard: Option<Shard>,
+    shard: Option<Shard>,
     #[command(flatten)]
     pub save: SaveFlags,
+    #[command(flatten)]
+    device: DeviceFlag,
 }
 
 impl RunFlags {
@@ -22,11 +24,12 @@ impl RunFlags {
     /// must not wait for ever.
     pub fn drive(
         &self,
-        device: DeviceChoice,
-        Setup { config, progress }: &Setup,
+        setup: &Setup,
+        encoding: Encoding,
         is_stream: bool,
         work: impl FnOnce(&Run) -> Result<()>,
     ) -> Result<()> {
+        let progress = &setup.progress;
         let answer = &|origin: &Origin, outcome: &Result<Saved>| {
             if let Err(error) = outcome {
                 progress.message(&format!("error: {}: {error:#}", origin.place));
@@ -40,16 +43,8 @@ impl RunFlags {
                 Err(_) => Ok(()),
             }
         };
-        let (shard, save, observer) = (self.shard, self.save.options(Encoding::default()), progress.clone());
-        work(&Run {
-            shard,
-            device,
-            config: config.clone(),
-            save,
-            skip_deleted: false,
-            observer,
-            begin: &|_| {},
-            answer,
-        })
+        let (device, save) = (self.device.choice(setup), self.save.options(encoding, setup));
+        let (shard, config, observer) = (self.shard, setup.config.clone(), progress.clone());
+        work(&Run { shard, device, config, save, skip_deleted: false, observer, begin: &|_| {}, answer })
     }
 }

@@ -2,8 +2,8 @@
 
 use std::io::{self, ErrorKind, Write};
 
-use animaflow_pipeline::Blame;
-use animaflow_pipeline::settings::values;
+use animaflow_files::Blame;
+use animaflow_job::options::values;
 use animaflow_sampler::{Basis, DEFAULT_SHIFT, Sampler, Scheduler, mechanism};
 use anyhow::Result;
 use clap::ArgGroup;
@@ -12,10 +12,10 @@ use clap::ArgGroup;
 #[command(group(ArgGroup::new("subject").args(["name", "sampler", "mechanism"])))]
 pub struct Args {
     /// Print this sampler's weights, step by step, instead of the list
-    #[arg(value_name = "SAMPLER")]
+    #[arg(value_name = "SAMPLER", value_parser = values::sampler)]
     name: Option<Sampler>,
     /// The same as SAMPLER
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = values::sampler)]
     sampler: Option<Sampler>,
     /// Print the paper's experiment: weight sums, and errors under a noisy velocity
     #[arg(long)]
@@ -24,7 +24,7 @@ pub struct Args {
     #[arg(long, value_name = "N", requires = "subject", value_parser = values::steps)]
     steps: Option<usize>,
     /// Where the noise levels lie [default: the sampler's own]
-    #[arg(long, value_name = "NAME", requires = "subject")]
+    #[arg(long, value_name = "NAME", requires = "subject", value_parser = values::scheduler)]
     scheduler: Option<Scheduler>,
     /// Higher values put more of the steps at high noise
     #[arg(long, value_name = "X", requires = "subject", default_value_t = DEFAULT_SHIFT, value_parser = values::shift)]
@@ -184,7 +184,7 @@ mod tests {
 
     #[test]
     fn a_parameter_that_the_sampler_lacks_is_bad_input() {
-        assert!(animaflow_pipeline::is_bad_input(&output("euler --gamma 0.5").unwrap_err()));
+        assert!(animaflow_files::is_bad_input(&output("euler --gamma 0.5").unwrap_err()));
     }
 
     #[test]

@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use animaflow_pipeline::files;
-use animaflow_study::report::{csv_line, score_cell, text_cell};
-use animaflow_study::score::{ClipSource, Networks, Request};
-use animaflow_study::sweep::Reference;
+use animaflow_batch::spreadsheet::{csv_line, text_cell};
+use animaflow_files::disk;
+use animaflow_sweep::report::score_cell;
+use animaflow_sweep::score::{ClipSource, Networks};
+use animaflow_sweep::{Reference, Scoring};
 use anyhow::Result;
 use serde_json::json;
 
@@ -59,15 +60,15 @@ impl ScoreFlags {
     }
 }
 
-pub fn run(args: &Args, Setup { config, progress }: &Setup) -> Result<()> {
-    let settings = args.job.settings(args.prompt.as_ref(), &**progress)?;
-    let request = Request {
-        paths: files::expanded(&args.paths),
+pub fn run(args: &Args, setup @ Setup { config, progress }: &Setup) -> Result<()> {
+    let options = args.job.options(args.prompt.as_ref(), &**progress)?;
+    let request = Scoring {
+        paths: disk::expanded(&args.paths),
         reference: args.scores.reference()?.unwrap_or_default(),
         networks: args.scores.networks(),
-        settings,
+        options,
         config: config.clone(),
-        device: args.device.device,
+        device: args.device.choice(setup),
     };
     let metrics = request.networks.metrics();
     let print = |cells: Vec<String>| progress.result(csv_line(cells)?.trim_end_matches('\n'));

@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 
-use animaflow_pipeline::bad_input;
-use animaflow_study::batch::{Defaults, PromptFile};
-use animaflow_study::sweep::Sweep;
+use animaflow_batch::PromptFile;
+use animaflow_files::{bad_input, quote};
+use animaflow_job::Setting;
+use animaflow_sweep::Sweep;
 use anyhow::Result;
 use clap::ArgMatches;
 
-use crate::flags::{DeviceFlag, JobFlags, WildcardFlags};
+use crate::flags::{JobFlags, WildcardFlags};
 use crate::run::RunFlags;
 use crate::score::ScoreFlags;
 use crate::setup::Setup;
@@ -38,8 +39,8 @@ pub struct Args {
     #[command(flatten)]
     run: RunFlags,
     /// Add a value to the axis of any setting: --vary prompt="a cat" --vary model=DIR --vary 'lora=out/*.safetensors:0.5,1'
-    #[arg(long, value_name = "SETTING=VALUE", value_parser = assignment, help_heading = "Axes")]
-    vary: Vec<(String, String)>,
+    #[arg(long, value_name = "SETTING=VALUE", help_heading = "Axes")]
+    vary: Vec<String>,
     /// A phrase of the prompt or negative, which stands as it is and is then replaced by each --with after it
     #[arg(long, value_name = "PHRASE", requires = "with", help_heading = "Axes")]
     replace: Vec<String>,
@@ -57,25 +58,25 @@ pub struct Args {
     #[command(flatten)]
     scores: ScoreFlags,
     /// Give the references this setting, so that its values are compared with one another: --reference-with dtype=f32
-    #[arg(long, value_name = "SETTING=VALUE", value_parser = assignment, help_heading = "Scores")]
-    reference_with: Vec<(String, String)>,
+    #[arg(long, value_name = "SETTING=VALUE", help_heading = "Scores")]
+    reference_with: Vec<String>,
     #[command(flatten)]
     job: JobFlags,
-    #[command(flatten)]
-    device: DeviceFlag,
 }
 
-fn assignment(text: &str) -> Result<(String, String), &'static str> {
-    let (key, value) = text.split_once('=').ok_or("write a long option's name, = and a value, as in dtype=f32")?;
-    Ok((key.trim_start_matches('-').to_owned(), value.to_owned()))
+fn assignment(text: &str) -> Result<(Setting, String)> {
+    let Some((key, value)) = text.split_once('=') else {
+        bad_input!("{}: write a long option's name, = and a value, as in dtype=f32", quote(text))
+    };
+    Ok((Setting::named(key.trim_start_matches('-'))?, value.to_owned()))
 }
 
 impl Args {
     fn sweep(&self, given: &ArgMatches) -> Result<Sweep> {
         let flags: Vec<_> =
-            self.prompt.iter().map(|prompt| ("prompt", prompt.clone())).chain(self.job.0.clone()).collect();
-        let varied: Vec<_> = self.vary.iter().map(|(key, value)| (key.as_str(), value.clone())).collect();
-        let mut sweep = Sweep::from_flags(&flags, &varied)?;
+            self.prompt.iter().map(|prompt| (Setting::Prompt, prompt.clone())).chain(self.job.0.clone()).collect();
+        let mut sweep =
+            Sweep::from_flags(&flags, &self.vary.iter().map(|text| assignment(text)).collect::<Result<Vec<_>>>()?)?;
         let [phrases, texts] =
             ["replace", "with"].map(|flag| Vec::from_iter(given.indices_of(flag).into_iter().flatten()));
         // Each text belongs to the last phrase before it.
@@ -86,29 +87,25 @@ impl Args {
         }
         [sweep.rows, sweep.columns] =
             [&self.rows, &self.columns].map(|axes| (!axes.is_empty()).then(|| axes.join(",")));
-        self.reference_with.iter().try_for_each(|(key, value)| sweep.reference_with.set(key, value))?;
+        for text in &self.reference_with {
+            assignment(text).and_then(|(setting, value)| sweep.reference_with.set(setting, &value))?;
+        }
         (sweep.reference, sweep.networks) = (self.scores.reference()?, self.scores.networks());
-        self.config.iter().rev().try_fold(sweep, |sweep, path| sweep.over(Sweep::from_config(path)?))
+        self.config.iter().rev().try_fold(sweep, |sweep, path| sweep.or(Sweep::from_config(path)?))
     }
 }
 
 pub fn run(args: &Args, given: &ArgMatches, setup: &Setup) -> Result<()> {
     let mut sweep = args.sweep(given)?;
-    args.run.drive(args.device.device, setup, false, |run| {
+    (sweep.wildcards, sweep.wildcard_folders) =
+        (args.wildcards.mode(setup), args.wildcards.folders(args.prompts.as_deref(), &setup.config));
+    args.run.drive(setup, Default::default(), false, |run| {
         if let Some(file) = &args.prompts {
-            let (wildcards, wildcard_folders) =
-                (args.wildcards.wildcards, args.wildcards.folders(Some(file), &setup.config));
-            sweep.add_prompts(
-                &PromptFile::read(file)?,
-                Defaults { wildcards, wildcard_folders, ..Defaults::default() },
-                run,
-            )?;
-        } else if given.contains_id("wildcards") || given.contains_id("wildcard_dir") {
-            bad_input!("a sweep expands wildcards only in the file of --prompts; put the prompt there");
+            sweep.add_prompts(&PromptFile::read(file)?, run)?;
         }
         match args.output.as_deref() {
             Some(root) if !args.dry_run => sweep.make(root, args.report_only, run),
-            root => sweep.rehearse(root, run),
+            root => sweep.dry_run(root, run),
         }
     })
 }

@@ -1,14 +1,14 @@
 //! `animaflow upscale`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use animaflow_pipeline::Engine;
-use animaflow_pipeline::models::{Kind, Library};
-use animaflow_study::Upscaling;
+use animaflow_files::{Blame, bad_input, disk, naming};
+use animaflow_models::{Kind, Library};
+use animaflow_pipeline::{Engine, Saver, Upscaling};
 use anyhow::Result;
 
 use crate::flags::DeviceFlag;
-use crate::output::FormatFlags;
+use crate::output::{FileFlags, FormatFlags};
 use crate::setup::Setup;
 
 #[derive(clap::Args)]
@@ -24,28 +24,55 @@ pub struct Args {
     /// A file, or a folder if it is one or ends in / [default: NAME-upscaled beside each picture]
     #[arg(short, long, value_name = "FILE|DIR")]
     output: Option<PathBuf>,
-    /// Replace another file of the same name, instead of numbering the new one
-    #[arg(long)]
-    overwrite: bool,
+    #[command(flatten)]
+    files: FileFlags,
     #[command(flatten)]
     format: FormatFlags,
     #[command(flatten)]
     device: DeviceFlag,
 }
 
-pub fn run(args: &Args, Setup { config, progress }: &Setup) -> Result<()> {
-    let usual = |name| config.defaults.get(name);
-    let Some(name) = args.upscaler.as_deref().or(usual("upscaler")) else {
-        animaflow_pipeline::bad_input!("give --upscaler the model to enlarge with")
+pub fn run(args: &Args, setup @ Setup { config, progress }: &Setup) -> Result<()> {
+    let Some(name) = args.upscaler.clone().or(config.defaults.upscaler.clone().flatten()) else {
+        bad_input!("give --upscaler the model to enlarge with")
     };
-    let upscaler = Library::open(args.model.as_deref().or(usual("model")), &config.folders, &**progress)?
-        .locate(Kind::Upscaler, name)?;
-    let upscaling = Upscaling {
-        upscaler,
-        output: args.output.clone(),
-        encoding: args.format.encoding(),
-        overwrite: args.overwrite,
-    };
-    let mut engine = Engine::new(args.device.device, progress.clone())?;
-    upscaling.run(&args.pictures, &mut engine, |path| progress.result(&path.to_string_lossy()))
+    let library = Library::open(
+        args.model.as_ref().or(config.defaults.model.as_ref()).map(String::as_str),
+        &config.folders,
+        &**progress,
+    )?;
+    let upscaler = library.locate(Kind::Upscaler, &name)?;
+    let saver = Saver::new(args.files.options(args.format.encoding(setup), setup), progress.clone());
+    let mut engine = Engine::new(args.device.choice(setup), progress.clone())?;
+    let (pictures, mut works) = (disk::expanded(&args.pictures), Vec::new());
+    for picture in &pictures {
+        let destination =
+            naming::with_format(&args.destination(picture, pictures.len())?, saver.options.encoding.format)?;
+        args.format.remark_on(saver.options.encoding.for_name(&destination).format, &**progress);
+        let work = Upscaling { picture: picture.clone(), upscaler: upscaler.clone(), destination };
+        work.check(&mut engine, saver.options)?;
+        disk::check_writable(&work.destination).blame_input()?;
+        works.push(work);
+    }
+    saver.protect(pictures.iter().filter(|_| pictures.len() > 1).map(PathBuf::as_path));
+    engine.run(&works, |Upscaling { destination, .. }, contents| {
+        let path = saver.save(&saver.encode(contents?, destination)?, destination, &mut ())?;
+        saver.protect([path.as_path()]);
+        progress.result(&path.to_string_lossy())
+    })
+}
+
+impl Args {
+    fn destination(&self, picture: &Path, count: usize) -> Result<PathBuf> {
+        let mut name = picture.file_stem().unwrap_or_default().to_owned();
+        name.push("-upscaled");
+        Ok(match &self.output {
+            None => picture.with_file_name(name),
+            Some(folder) if naming::is_folder(folder) => folder.join(name),
+            Some(file) if count == 1 => file.clone(),
+            Some(file) => {
+                bad_input!("{} is one file, for {count} pictures; end it in / to name a folder", file.display())
+            }
+        })
+    }
 }

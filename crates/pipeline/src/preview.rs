@@ -3,11 +3,10 @@
 use std::sync::LazyLock;
 
 use animaflow_anima::LATENT_CHANNELS;
+use animaflow_models::Model;
 use anyhow::Result;
 use candle_core::Tensor;
 use image::{Rgb, RgbImage};
-
-use crate::models::Model;
 
 /// Red, green and blue for each channel, and last the bias.
 type Palette = [[f32; 3]; LATENT_CHANNELS + 1];
@@ -36,6 +35,9 @@ const ANIMA: Palette = [
 static DEMO: LazyLock<Palette> = LazyLock::new(|| {
     serde_json::from_str(include_str!("../../../models/demo/preview.json")).expect("the demo's palette is valid")
 });
+
+/// Gets an estimate after each evaluation, which costs a copy of the latent.
+pub type Previewer = Box<dyn Fn(Estimate) + Send + Sync>;
 
 /// What the model takes the finished latent to be. Whoever shows it turns it into pixels, so sampling does not wait.
 pub struct Estimate {

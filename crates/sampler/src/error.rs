@@ -6,14 +6,14 @@ use std::ops::RangeInclusive;
 #[non_exhaustive]
 pub enum Error {
     /// No sampler, scheduler or parameter has this name.
-    #[error("unknown {what} {name:?}; {advice}")]
+    #[error("unknown {what} {name:?}")]
     Unknown {
         /// What was to be named.
         what: &'static str,
         /// The name as given.
         name: String,
-        /// A similar name that exists, or else all of them.
-        advice: String,
+        /// The names that exist.
+        known: Vec<String>,
     },
     /// A value is not a number in its range.
     #[error("{what} must be from {range}, not {value}")]
@@ -45,29 +45,16 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn unknown(what: &'static str, name: &str, known: impl Iterator<Item = impl Display>) -> Self {
-        let known: Vec<String> = known.map(|name| name.to_string()).collect();
-        let advice = did_you_mean(name, &known).unwrap_or_else(|| format!("give one of {}", known.join(", ")));
-        Self::Unknown { what, name: name.chars().take(80).collect(), advice }
+        Self::Unknown {
+            what,
+            name: name.chars().take(80).collect(),
+            known: known.map(|name| name.to_string()).collect(),
+        }
     }
 
     pub(crate) fn out_of_range<T: Display>(what: &'static str, value: impl Display, range: &RangeInclusive<T>) -> Self {
         Self::OutOfRange { what, range: format!("{} to {}", range.start(), range.end()), value: value.to_string() }
     }
-}
-
-/// `did you mean NAME?`, if one of `known` is what a typo, or a shortened or lengthened `name`, may stand for.
-pub fn did_you_mean(name: &str, known: impl IntoIterator<Item = impl Display>) -> Option<String> {
-    let name = name.chars().take(80).collect::<String>().to_lowercase();
-    let length = name.chars().count();
-    let near = known.into_iter().map(|known| known.to_string()).filter_map(|known| {
-        let lowercase = known.to_lowercase();
-        let edits = strsim::damerau_levenshtein(&name, &lowercase);
-        let shares_start = length > 1 && (lowercase.starts_with(&name) || name.starts_with(&lowercase));
-        // A typo comes first, and then a shared start, for which edits alone would give a stranger.
-        let rank = (edits.min(3), !lowercase.starts_with(&name), !shares_start, edits);
-        (edits <= length.div_ceil(3) || shares_start).then_some((rank, known))
-    });
-    near.min_by_key(|(distance, _)| *distance).map(|(_, known)| format!("did you mean {known}?"))
 }
 
 pub(crate) fn within<T: Display + PartialOrd>(

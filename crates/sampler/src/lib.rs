@@ -39,7 +39,7 @@ mod schedule;
 
 pub use cache::StepCache;
 pub use card_noise::CardNoise;
-pub use error::{Error, did_you_mean};
+pub use error::Error;
 pub use field::{Field, GaussianFlow, Velocity};
 pub use fit::forecast_weights;
 pub use noise::{Noise, NoiseSource};

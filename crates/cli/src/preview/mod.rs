@@ -6,13 +6,16 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, Instant};
 
-use animaflow_pipeline::codec::{self, Encoding, Extras};
-use animaflow_pipeline::{Blame, Estimate, Event, Observer, files};
+use animaflow_files::codec::{self, Encoding, Extras};
+use animaflow_files::{Blame, disk};
+use animaflow_models::{Event, Observer};
+use animaflow_pipeline::{Estimate, Previewer};
 use anyhow::Result;
 use image::RgbImage;
 
 use self::screen::Screen;
 use crate::progress::Progress;
+use crate::setup::Setup;
 
 mod screen;
 
@@ -21,9 +24,9 @@ const FRAME_TIME: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct PreviewFlags {
-    /// Whether a terminal shows the picture as it forms
-    #[arg(long, value_name = "auto|off", default_value = "auto", value_parser = ["auto", "off"], hide_possible_values = true, ignore_case = true)]
-    preview: String,
+    /// Whether a terminal shows the picture as it forms [default: auto]
+    #[arg(long, value_name = "auto|off", value_parser = animaflow_job::options::values::preview)]
+    preview: Option<bool>,
     /// Also keep the forming picture in this PNG, which is replaced after each step
     #[arg(long, value_name = "FILE")]
     preview_file: Option<PathBuf>,
@@ -49,11 +52,12 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    pub fn start(flags: &PreviewFlags, progress: Arc<Progress>) -> Result<Self> {
+    pub fn start(flags: &PreviewFlags, setup: &Setup) -> Result<Self> {
+        let (progress, is_shown) = (setup.progress.clone(), setup.or_config(flags.preview, |config| &config.preview));
         let is_terminal = io::stderr().is_terminal() && std::env::var("TERM").ok().is_none_or(|kind| kind != "dumb");
-        let screen = (is_terminal && flags.preview.eq_ignore_ascii_case("auto")).then(Screen::of_this_terminal);
-        let file = flags.preview_file.clone();
-        file.as_deref().map(files::check_writable).transpose().blame_input()?;
+        let screen = (is_terminal && is_shown != Some(false)).then(Screen::of_this_terminal);
+        let file = setup.or_config(flags.preview_file.clone(), |config| &config.preview_file);
+        file.as_deref().map(disk::check_writable).transpose().blame_input()?;
         let drawer = (screen.is_some() || file.is_some()).then(|| {
             let ((sender, receiver), progress, mut drawn) = (mpsc::channel(), progress.clone(), None::<Instant>);
             // `scripts/measure-session` finds it by its name.
@@ -83,6 +87,11 @@ impl Watcher {
         Ok(Self { progress, screen, drawer })
     }
 
+    pub fn previewer(&self) -> Option<Previewer> {
+        let drawer = self.drawer.clone()?;
+        Some(Box::new(move |estimate| drop(drawer.send(Message::Estimate(estimate)))))
+    }
+
     /// Shows a finished picture, which stays.
     pub fn show(&self, pixels: &RgbImage) {
         if let Some(Ok((frame, _))) = self.screen.map(|screen| screen.frame(pixels)) {
@@ -97,7 +106,7 @@ fn draw(estimate: &Estimate, screen: Option<Screen>, file: Option<&PathBuf>, pro
         progress.paint(&frame, eraser);
     }
     file.map_or(Ok(()), |file| {
-        files::replace(file, &codec::encode(&pixels.into(), Encoding::default(), Extras::default())?)
+        disk::replace(file, &codec::encode(&pixels.into(), Encoding::default(), Extras::default())?)
     })
 }
 
@@ -114,14 +123,6 @@ impl Observer for Watcher {
             }
             _ => self.progress.event(event),
         }
-    }
-
-    fn wants_estimates(&self) -> bool {
-        self.drawer.is_some()
-    }
-
-    fn estimate(&self, estimate: Estimate) {
-        self.drawer.as_ref().map(|drawer| drawer.send(Message::Estimate(estimate)));
     }
 
     fn is_cancelled(&self) -> bool {

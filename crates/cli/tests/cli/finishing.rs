@@ -1,6 +1,6 @@
 //! `upscale`, `--detail` and `--control`.
 
-use animaflow_pipeline::codec::{self, Encoding, Extras};
+use animaflow_files::codec::{self, Encoding, Extras};
 use image::{GenericImageView, Rgb, RgbImage, RgbaImage};
 
 use crate::support::{Sandbox, objects, words};

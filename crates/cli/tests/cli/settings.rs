@@ -1,6 +1,7 @@
 //! The table of settings, gone through row by row, and the config file.
 
-use animaflow_pipeline::settings::{OPTIONS, Stated};
+use animaflow_job::Setting;
+use animaflow_job::options::Stated;
 
 use crate::support::{Sandbox, objects, words};
 
@@ -77,7 +78,8 @@ fn each_setting_changes_the_identity_survives_from_and_has_a_column() {
     sandbox.write_control("lines.safetensors", 3);
     sandbox.write_control("fill.safetensors", 4);
     sandbox.write_upscaler("up.pth");
-    for spec in OPTIONS.iter().filter(|spec| spec.stated != Stated::Nowhere && !OF_THE_MODEL.contains(&spec.name)) {
+    for spec in Setting::ALL.iter().filter(|spec| spec.stated != Stated::Nowhere && !OF_THE_MODEL.contains(&spec.name))
+    {
         let name = spec.name;
         let (_, before, after) =
             CHANGES.iter().find(|change| change.0 == name).unwrap_or_else(|| panic!("{name} is not tested"));
@@ -94,7 +96,7 @@ fn each_setting_changes_the_identity_survives_from_and_has_a_column() {
         assert!(sandbox.pixels("again.png") == sandbox.pixels(path(2)), "{name} is lost by --from");
         let (rows, column) = (
             sandbox.table(&format!("{name}/index.csv")),
-            if let Stated::Within(whole) = spec.stated { whole } else { name },
+            if let Stated::Within(whole) = spec.stated { whole.name } else { name },
         );
         assert_ne!(rows[0][column], rows[1][column], "{name}");
     }

@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use animaflow_anima::Weights;
+use animaflow_files::{Blame, bad_input};
+use animaflow_job::options::values::Attention;
+use animaflow_job::{Dtype, Job};
+use animaflow_models::Observer;
 use animaflow_ops::{
     Backend, DeviceChoice, Precision, best_precision, ensure_precision, has_int8, is_out_of_memory, open_device,
     slow_build_advice, total_memory,
 };
 use anyhow::{Error, Result};
 use candle_core::Device;
-
-use crate::settings::values::Attention;
-use crate::{Blame, Dtype, Job, Observer, bad_input};
 
 /// On a smaller card the text encoder stays on the CPU. Its device changes the last bits of a picture, so what counts
 /// is the card's size, and not what happens to be free. Cards sold as 12 GB have more than this.
@@ -39,10 +40,10 @@ impl Backends {
 
     /// Refuses a job that this device has no kernels for.
     pub fn ensure_able(&self, job: &Job) -> Result<()> {
-        if !has_int8(&self.device) && (job.dtype == Some(Dtype::Int8) || job.attention == Attention::Int8) {
+        if !has_int8(&self.device) && (job.dtype == Dtype::Int8 || job.attention == Attention::Int8) {
             bad_input!("int8 needs a GPU and a build of compute capability 80 or later; leave it out");
         }
-        if let Some(Dtype::Float(precision)) = job.dtype {
+        if let Dtype::Float(precision) = job.dtype {
             ensure_precision(&self.device, precision).blame_input()
         } else {
             Ok(())
@@ -55,10 +56,13 @@ impl Backends {
     }
 
     /// For the DiT and the VAE, and the type that `auto` comes to.
-    pub fn for_pictures(&mut self, asked: Option<Dtype>, dit: &Weights) -> (Backend, Dtype) {
+    pub fn for_pictures(&mut self, asked: Dtype, dit: &Weights) -> (Backend, Dtype) {
         let usual = best_precision(&self.device);
-        let dtype =
-            asked.unwrap_or(if dit.has_int8() && has_int8(&self.device) { Dtype::Int8 } else { Dtype::Float(usual) });
+        let dtype = match asked {
+            Dtype::Auto if dit.has_int8() && has_int8(&self.device) => Dtype::Int8,
+            Dtype::Auto => Dtype::Float(usual),
+            asked => asked,
+        };
         (self.get(self.device.clone(), if let Dtype::Float(precision) = dtype { precision } else { usual }), dtype)
     }
 
@@ -101,8 +105,9 @@ pub fn with_remedy(error: Error) -> Error {
 
 #[cfg(test)]
 mod tests {
+    use animaflow_files::message;
+
     use super::*;
-    use crate::message;
 
     #[test]
     fn a_full_card_gets_a_remedy_and_other_faults_do_not() {

@@ -3,15 +3,15 @@
 use std::time::Instant;
 
 use animaflow_anima::vae::STRIP_PIXELS;
+use animaflow_job::Job;
+use animaflow_models::{Event, Silent};
 use animaflow_sampler::{Field, Noise};
 use anyhow::Result;
 use serde::Serialize;
 
 use super::Engine;
-use super::backends::with_remedy;
 use super::field::GuidedField;
 use super::networks::Loaded;
-use crate::{Event, Job, Silent};
 
 const SIGMA: f64 = 0.7;
 
@@ -31,15 +31,16 @@ pub struct Benchmark {
 impl Engine {
     /// Times `runs` steps and decodes of the job, each after a warm-up.
     pub fn benchmark(&mut self, job: &Job, runs: usize) -> Result<Benchmark> {
-        self.time(job, runs).map_err(with_remedy)
+        self.watched(|engine| engine.time(job, runs))
     }
 
     fn time(&mut self, job: &Job, runs: usize) -> Result<Benchmark> {
         let observer = self.observer.clone();
-        let checkpoint = self.open(job)?;
+        let checkpoint = self.open(job)?.checkpoint;
         let prompts = checkpoint.tokenize(job, &Silent)?;
         let start = Instant::now();
-        let (backend, dtype, build) = self.load(job, &checkpoint)?;
+        let (backend, build) = self.load(job, &checkpoint)?;
+        let (_, dtype) = self.backends.for_pictures(job.dtype, &checkpoint.dit);
         let Loaded { text, dit, decoder } =
             self.networks.load(&checkpoint, build, &backend, &self.backends.for_text())?;
         let load_s = start.elapsed().as_secs_f64();
@@ -54,8 +55,6 @@ impl Engine {
         observer.event(Event::Stage("timing decodes"));
         let decode_s = median_seconds(warm_ups, runs, || decoder.decode(&latent, STRIP_PIXELS))?;
         field.finish();
-        self.backends.report();
-        observer.event(Event::Idle);
         let (dtype, size) = (dtype.to_string(), format!("{}x{}", job.width, job.height));
         Ok(Benchmark { backend: backend.describe(), dtype, size, runs, load_s, step_s, decode_s })
     }

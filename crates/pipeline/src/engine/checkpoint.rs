@@ -1,86 +1,77 @@
-//! A model's files, fetched and checked but not loaded.
+//! A job's files, fetched and checked but not loaded.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use animaflow_anima::{Part, Source, Tokenizers, Tokens, Weights, check_fit};
-use anyhow::{Result, bail};
+use animaflow_anima::{Lora, Part, Patched, Strength, Tokenizers, Tokens, Weights, check_fit};
+use animaflow_files::Blame;
+use animaflow_job::Job;
+use animaflow_models::{Model, ModelFiles, Observer};
+use anyhow::Result;
 
-use crate::loras::{LoraState, Patches};
-use crate::models::{Model, ModelFiles};
-use crate::record::PendingFile;
-use crate::{Blame, Job, Observer, Versions};
+use crate::provenance::{Opened, PendingFile};
 
-/// A network's file, and its state when it was opened.
-pub type Opened = (Source, Versions);
+/// What a LoRA's patch depends on. A trainer may write its file again while a batch runs.
+pub type LoraState = (Opened, Strength);
 
 #[derive(Clone)]
 pub struct Checkpoint {
-    pub files: ModelFiles,
+    pub files: ModelFiles<Opened>,
+    /// diffusers keeps the adapter in a file of its own.
+    pub adapter_file: Option<Opened>,
     pub dit: Weights,
     pub text_encoder: Weights,
     pub vae: Weights,
-    pub loras: Patches,
-    /// Of the DiT, the text encoder, the VAE and the tokenizers.
-    versions: [Versions; 4],
+    /// Those that have been applied, in order.
+    loras: Vec<(LoraState, Patched)>,
     tokenizers: Arc<Tokenizers>,
-    hashes: Arc<OnceLock<Vec<(&'static str, PendingFile)>>>,
 }
 
 impl Checkpoint {
     pub fn open(model: &Model, observer: &dyn Observer) -> Result<Self> {
-        let files = model.fetch(observer)?;
-        let dit = Weights::open(&files.dit, Part::Dit).blame_input()?;
-        let text_encoder = Weights::open(&files.text_encoder, Part::TextEncoder).blame_input()?;
-        let vae = Weights::open(&files.vae, Part::Vae).blame_input()?;
+        let files = model.fetch(observer)?.map(|source| Opened::new(source.clone()));
+        let [dit, text_encoder, vae] = Part::ALL.map(|part| Weights::open(&files[part].source, part).blame_input());
+        let (dit, text_encoder, vae) = (dit?, text_encoder?, vae?);
         check_fit(&dit, &text_encoder).blame_input()?;
-        let tokenizers = Tokenizers::load(&files.qwen_tokenizer, &files.t5_tokenizer).blame_input()?;
-        let versions = [
-            Versions::of_sources([&files.dit].into_iter().chain(dit.adapter_file())),
-            Versions::of_sources([&files.text_encoder]),
-            Versions::of_sources([&files.vae]),
-            Versions::of_sources([&files.qwen_tokenizer, &files.t5_tokenizer]),
-        ];
-        Ok(Self {
-            files,
-            versions,
-            dit,
-            text_encoder,
-            vae,
-            loras: Patches::default(),
-            tokenizers: tokenizers.into(),
-            hashes: Arc::default(),
-        })
+        let tokenizers =
+            Tokenizers::load(&files.qwen_tokenizer.source, &files.t5_tokenizer.source).blame_input()?.into();
+        let adapter_file = dit.adapter_file().cloned().map(Opened::new);
+        Ok(Self { files, adapter_file, dit, text_encoder, vae, loras: Vec::new(), tokenizers })
     }
 
-    /// A patched copy. This one stays as it is, so no LoRA outlasts its jobs.
+    /// A copy with each LoRA checked against the weights and attached, so that no LoRA outlasts its jobs. Nothing is
+    /// merged until a network loads.
     pub fn with_loras(&self, loras: &[LoraState], observer: &dyn Observer) -> Result<Self> {
         let mut copy = self.clone();
-        copy.loras = Patches::apply(loras, &mut copy.dit, &mut copy.text_encoder, observer)?;
+        for state @ (Opened { source, .. }, strength) in loras {
+            let apply = |lora: Lora| lora.apply(*strength, &mut copy.dit, &mut copy.text_encoder);
+            let patched = Lora::hold(source).and_then(apply).blame_input()?;
+            observer.notice(&format!("{source} patches {patched}"));
+            copy.loras.push((state.clone(), patched));
+        }
         Ok(copy)
     }
 
-    pub fn opened(&self, part: Part) -> Opened {
-        let (source, index) = match part {
-            Part::Dit => (&self.files.dit, 0),
-            Part::TextEncoder => (&self.files.text_encoder, 1),
-            Part::Vae => (&self.files.vae, 2),
-        };
-        (source.clone(), self.versions[index].clone())
+    /// The LoRAs that change a network, given how to count a LoRA's layers in it.
+    pub fn loras_in(&self, layers: fn(&Patched) -> usize) -> Vec<LoraState> {
+        let changing =
+            self.loras.iter().filter(|((_, strength), patched)| *strength != 0.0.into() && layers(patched) > 0);
+        changing.map(|(state, _)| state.clone()).collect()
     }
 
-    /// Weights are read from their files late, so a file that changes meanwhile gives a mixture of two models.
+    pub fn lora_files(&self) -> impl Iterator<Item = &Opened> {
+        self.loras.iter().map(|((file, _), _)| file)
+    }
+
     pub fn ensure_unchanged(&self) -> Result<()> {
-        if let Some(path) = self.versions.iter().chain(self.loras.versions()).find_map(Versions::changed) {
-            bail!("{} changed while it was read; run again once it is complete", path.display());
-        }
-        Ok(())
+        self.files.each().chain(&self.adapter_file).try_for_each(|file| file.stamps.ensure_unchanged())
     }
 
+    /// The model's files by their roles in the record.
     pub fn start_hashing(&self) -> Vec<(&'static str, PendingFile)> {
         let ModelFiles { dit, text_encoder, vae, .. } = &self.files;
-        let roles = [("dit", dit), ("text-encoder", text_encoder), ("vae", vae)];
-        let roles = roles.into_iter().chain(self.dit.adapter_file().map(|source| ("adapter", source)));
-        self.hashes.get_or_init(|| roles.map(|(role, source)| (role, PendingFile::start(source))).collect()).clone()
+        let roles = [("dit", dit), ("text-encoder", text_encoder), ("vae", vae)].into_iter();
+        let roles = roles.chain(self.adapter_file.iter().map(|file| ("adapter", file)));
+        roles.map(|(role, file)| (role, file.start_hashing(false))).collect()
     }
 
     /// The prompt and, under guidance, the negative.
@@ -99,5 +90,35 @@ impl Checkpoint {
             Ok(tokens)
         };
         texts.into_iter().flatten().map(encode).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use animaflow_anima::Source;
+    use animaflow_models::{ModelChoice, Silent};
+
+    use super::*;
+
+    #[test]
+    fn a_network_depends_only_on_the_loras_that_change_it() -> Result<()> {
+        let file =
+            |name: &str| Source::File(Path::new(env!("CARGO_MANIFEST_DIR")).join("../anima/tests/data").join(name));
+        let state =
+            |name: &str, strength: f64| (Opened::new(file(&format!("loras/{name}.safetensors"))), strength.into());
+        // The first has no layer of the text encoder; the others have.
+        let loras = [state("diffusers", 1.0), state("kohya", 0.5), state("loha", 0.0)];
+        let demo = Model::find(&ModelChoice { model: Some("demo".into()), ..ModelChoice::default() }, &Silent)?;
+        let plain = Checkpoint {
+            dit: Weights::open(&file("dit.safetensors"), Part::Dit)?,
+            text_encoder: Weights::open(&file("text_encoder.gguf"), Part::TextEncoder)?,
+            ..Checkpoint::open(&demo, &Silent)?
+        };
+        let patched = plain.with_loras(&loras, &Silent)?;
+        assert_eq!(patched.loras_in(|layers| layers.dit), loras[..2]);
+        assert_eq!(patched.loras_in(|layers| layers.text_encoder), loras[1..2]);
+        Ok(())
     }
 }

@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
+use animaflow_anima::Control;
 use animaflow_anima::control::{ControlFile, Levels};
-use animaflow_anima::{Control, Part};
+use animaflow_files::Blame;
+use animaflow_job::{ControlChoice, Job, Rectangle};
+use animaflow_models::Observer;
 use animaflow_ops::Backend;
 use anyhow::Result;
 use image::{DynamicImage, GenericImageView};
 
-use super::checkpoint::{Checkpoint, Opened};
-use crate::input::{Canvas, Inpainting, Mask};
-use crate::record::PendingFile;
-use crate::{Blame, ControlChoice, Job, Observer, Rectangle, Versions};
+use super::checkpoint::Checkpoint;
+use crate::canvas::{Canvas, Inpainting};
+use crate::provenance::Opened;
 
 /// The files of the last job's controls, each under itself and the DiT that it was fitted to.
 #[derive(Default)]
@@ -22,7 +24,7 @@ impl Controls {
         let earlier = std::mem::take(&mut self.0);
         for control in &job.controls {
             let source = control.file.fetch(observer)?;
-            let key = [(source.clone(), Versions::of_sources([&source])), checkpoint.opened(Part::Dit)];
+            let key = [Opened::new(source.clone()), checkpoint.files.dit.clone()];
             let file = match earlier.iter().find(|(known, _)| *known == key) {
                 Some((_, file)) => file.clone(),
                 None => ControlFile::open(&source, &checkpoint.dit).blame_input()?.into(),
@@ -47,8 +49,8 @@ impl Controls {
         self.0.iter().any(|(_, file)| file.splits_projections())
     }
 
-    pub fn start_hashing(&self) -> Vec<PendingFile> {
-        self.0.iter().map(|([(source, _), _], _)| PendingFile::start(source)).collect()
+    pub fn files(&self) -> impl Iterator<Item = &Opened> {
+        self.0.iter().map(|([file, _], _)| file)
     }
 
     /// For one pass. A detail pass sees the part of each picture that its window covers.
@@ -63,7 +65,7 @@ impl Controls {
             let image = cut(control.image.decode()?.pixels).into_rgb8();
             let mask = match (detail, &control.mask) {
                 (Some((_, patch)), _) if has_the_jobs_mask(control, job) => Some(patch.mask.clone()),
-                (_, Some(mask)) => Some(cut(Mask::read(mask, mask.size)?.into()).into_luma8()),
+                (_, Some(mask)) => Some(cut(mask.mask_levels(mask.size)?.into()).into_luma8()),
                 (_, None) => None,
             };
             let levels =

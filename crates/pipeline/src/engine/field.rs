@@ -1,16 +1,19 @@
 //! The DiT under classifier-free guidance, as the velocity field that a sampler follows.
 
 use animaflow_anima::{Control, Dit, Scene, Stepper};
+use animaflow_job::Job;
+use animaflow_job::options::values::Attention;
+use animaflow_models::{Event, Observer};
 use animaflow_sampler::{Field, Velocity};
 use candle_core::{Device, Result, Tensor, bail};
 
-use crate::settings::values::Attention;
-use crate::{Estimate, Event, Job, Observer};
+use crate::preview::{Estimate, Previewer};
 
 pub struct GuidedField<'a> {
     stepper: Stepper<'a>,
     job: &'a Job,
     observer: &'a dyn Observer,
+    pub previewer: Option<&'a Previewer>,
     done: usize,
     total: usize,
 }
@@ -30,7 +33,7 @@ impl<'a> GuidedField<'a> {
         };
         let total = job.evaluations()?;
         observer.event(Event::Sampling { done: 0, total });
-        Ok(Self { stepper: Stepper::new(dit, scene), job, observer, done: 0, total })
+        Ok(Self { stepper: Stepper::new(dit, scene), job, observer, previewer: None, done: 0, total })
     }
 
     pub fn latent_shape(&self) -> [usize; 3] {
@@ -55,9 +58,9 @@ impl Field for GuidedField<'_> {
         self.done += 1;
         self.observer.event(Event::Sampling { done: self.done, total: self.total });
         let velocity = Velocity { conditional, guidance };
-        if self.observer.wants_estimates() {
+        if let Some(show) = self.previewer {
             let denoised = (x - (velocity.total()? * sigma)?)?.to_device(&Device::Cpu)?;
-            self.observer.estimate(Estimate::new(denoised, &self.job.model));
+            show(Estimate::new(denoised, &self.job.model));
         }
         Ok(velocity)
     }

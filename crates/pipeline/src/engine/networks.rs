@@ -3,25 +3,25 @@
 use std::sync::Arc;
 
 use animaflow_anima::vae::Decoder;
-use animaflow_anima::{Build, Dit, Part, Qwen};
+use animaflow_anima::{Build, Dit, Qwen};
 use animaflow_ops::{Backend, Precision};
 use anyhow::Result;
 
-use super::checkpoint::{Checkpoint, Opened};
-use super::slot::Slot;
+use super::cached::Cached;
+use super::checkpoint::{Checkpoint, LoraState};
 use super::text::TextEncoder;
-use crate::loras::LoraState;
+use crate::provenance::Opened;
 
 /// A file, and the LoRAs that change the network in question.
 type Recipe = (Opened, Vec<LoraState>);
 
 #[derive(Default)]
 pub struct Networks {
-    qwen: Slot<Recipe, Arc<Qwen>>,
+    qwen: Cached<Recipe, Arc<Qwen>>,
     /// By Qwen's recipe and the adapter's.
-    text: Slot<(Recipe, Recipe), TextEncoder>,
-    dit: Slot<(Recipe, Precision, Build), Dit>,
-    decoder: Slot<(Opened, Precision), Decoder>,
+    text: Cached<(Recipe, Recipe), TextEncoder>,
+    dit: Cached<(Recipe, Precision, Build), Dit>,
+    decoder: Cached<(Opened, Precision), Decoder>,
 }
 
 pub struct Loaded<'a> {
@@ -41,10 +41,12 @@ impl Networks {
     ) -> Result<Loaded<'_>> {
         let Self { qwen, text, dit, decoder } = self;
         let precision = backend.precision();
-        let qwen_recipe =
-            (checkpoint.opened(Part::TextEncoder), checkpoint.loras.touching(|layers| layers.text_encoder));
-        let adapter_recipe = (checkpoint.opened(Part::Dit), checkpoint.loras.touching(|layers| layers.adapter));
-        let dit_recipe = (checkpoint.opened(Part::Dit), checkpoint.loras.touching(|layers| layers.dit));
+        let qwen_recipe = (checkpoint.files.text_encoder.clone(), checkpoint.loras_in(|layers| layers.text_encoder));
+        let adapter_recipe = (
+            checkpoint.adapter_file.as_ref().unwrap_or(&checkpoint.files.dit).clone(),
+            checkpoint.loras_in(|layers| layers.adapter),
+        );
+        let dit_recipe = (checkpoint.files.dit.clone(), checkpoint.loras_in(|layers| layers.dit));
         std::thread::scope(|scope| {
             let small = scope.spawn(|| {
                 let text = text.get((qwen_recipe.clone(), adapter_recipe), || {
@@ -55,11 +57,11 @@ impl Networks {
                 anyhow::Ok((
                     text,
                     decoder
-                        .get((checkpoint.opened(Part::Vae), precision), || Decoder::load(&checkpoint.vae, backend))?,
+                        .get((checkpoint.files.vae.clone(), precision), || Decoder::load(&checkpoint.vae, backend))?,
                 ))
             });
             let dit = dit.get_from((dit_recipe, precision, build), |earlier| {
-                let same = (checkpoint.opened(Part::Dit), precision, build.int8);
+                let same = (checkpoint.files.dit.clone(), precision, build.int8);
                 let earlier = earlier.and_then(|(((file, _), precision, build), dit)| {
                     ((file, precision, build.int8) == same).then_some(dit)
                 });

@@ -1,38 +1,32 @@
 //! A job's passes, each from the picture before it: the first, one for each patch of a detail, and hires.
 
+use animaflow_files::pixels::flatten;
+use animaflow_job::{Detail, Job, Start};
 use anyhow::{Context, Result};
 use image::DynamicImage;
 
-use super::Engine;
-use crate::input::{Canvas, Original, flatten};
-use crate::record::PendingFile;
-use crate::settings::table::UPSCALER;
-use crate::{Detail, Job, Picture, Start, Timings};
+use super::{Engine, JobFiles};
+use crate::canvas::{Canvas, Original};
+use crate::picture::{Picture, Timings};
 
 impl Engine {
-    pub(super) fn render_passes(&mut self, job: &Job) -> Result<Picture> {
-        self.check(job)?;
+    pub(super) fn render_passes(&mut self, job: &Job, files: &JobFiles) -> Result<Picture> {
         let first = Job { hires: None, ..job.clone() };
         let picture = match &job.start {
-            None => self.render_stages(&first, None)?,
-            Some(start) if start.is_partial() => self.repaint(&first, start)?,
-            Some(start) => {
-                self.render_stages(&first, Some(&Original::read(start)?.canvas((job.width, job.height))?))?
-            }
+            None => self.draw(&first, files, None)?,
+            Some(start) if start.is_partial() => self.repaint(&first, files, start)?,
+            Some(start) => self.draw(&first, files, Some(&Original::read(start)?.canvas((job.width, job.height))?))?,
         };
         let Some(pass) = job.second_pass() else { return Ok(Picture { job: job.clone(), ..picture }) };
         let upscaler = job.hires.as_ref().and_then(|hires| hires.upscaler.as_ref());
-        let hash =
-            upscaler.map(|file| file.fetch(&*self.observer)).transpose()?.map(|source| PendingFile::start(&source));
         let pixels = DynamicImage::from(picture.pixels.clone());
         let pixels = upscaler.map(|file| self.enlarge(&pixels, file)).transpose()?.unwrap_or(pixels);
-        let mut second = self.render_stages(&pass, Some(&Canvas::covering(&pixels, (pass.width, pass.height))))?;
-        second.provenance.files.extend(hash.map(|hash| (UPSCALER.name, hash)));
+        let second = self.draw(&pass, files, Some(&Canvas::covering(&pixels, (pass.width, pass.height))))?;
         Ok(Picture { job: job.clone(), ..after(picture, second) })
     }
 
     /// Each patch sees those before it repainted.
-    fn repaint(&mut self, job: &Job, start: &Start) -> Result<Picture> {
+    fn repaint(&mut self, job: &Job, files: &JobFiles, start: &Start) -> Result<Picture> {
         let (mut original, size) = (Original::read(start)?, (job.width, job.height));
         let patches =
             start.detail.as_ref().map_or(vec![None], |detail| detail.patches.iter().copied().map(Some).collect());
@@ -46,7 +40,7 @@ impl Engine {
                 .map(|(detail, patch)| Detail { area: detail.area, patches: [patch].into() });
             let (width, height) = canvas.pixels.dimensions();
             let pass = Job { width, height, start: Some(Start { detail, ..start.clone() }), ..job.clone() };
-            let picture = self.render_stages(&pass, Some(&canvas))?;
+            let picture = self.draw(&pass, files, Some(&canvas))?;
             canvas.inpainting.iter().try_for_each(|inpainting| original.repaint(inpainting, picture.pixels.clone()))?;
             so_far = Some(so_far.into_iter().fold(picture, |last, first| after(first, last)));
         }

@@ -1,31 +1,26 @@
 //! Enlarging by an upscaler, for the hires pass or by itself.
 
-use std::fs::File;
-use std::io::BufReader;
-use std::path::Path;
-
 use animaflow_anima::upscaler::{TILE, Upscaler};
+use animaflow_files::pixels::in_form_of;
+use animaflow_files::{Blame, bad_input, codec};
+use animaflow_models::{Event, Location};
 use anyhow::{Context, Result};
 use candle_core::{Device, Tensor};
 use image::imageops::FilterType;
 use image::{DynamicImage, GenericImageView, GrayImage, ImageBuffer, Luma, Rgb};
 
 use super::Engine;
-use super::backends::with_remedy;
-use crate::codec::{self, Decoded, Encoding, Extras, Texts};
-use crate::input::in_form_of;
-use crate::models::Location;
-use crate::{Blame, Event, Metadata, Versions, bad_input};
+use crate::provenance::Opened;
 
 impl Engine {
-    pub(super) fn upscaler(&mut self, file: &Location) -> Result<&Upscaler> {
+    fn upscaler(&mut self, file: &Location) -> Result<&Upscaler> {
         let (source, backends) = (file.fetch(&*self.observer)?, &mut self.backends);
         let load = || Upscaler::load(&source, |narrowest| backends.for_upscaler(narrowest)).blame_input();
-        Ok(self.upscaler.get((source.clone(), Versions::of_sources([&source])), load)?)
+        Ok(self.upscaler.get(Opened::new(source.clone()), load)?)
     }
 
-    /// Finds what would be wrong with enlarging a picture of this size.
-    pub fn check_upscaler(&mut self, file: &Location, (width, height): (u32, u32)) -> Result<()> {
+    /// The size that a picture of this size is enlarged to, unless that is too large.
+    pub fn check_upscaler(&mut self, file: &Location, (width, height): (u32, u32)) -> Result<(u32, u32)> {
         let scale = self.upscaler(file)?.scale() as u32;
         if !codec::is_within_limits(width * scale, height * scale) {
             bad_input!(
@@ -33,30 +28,11 @@ impl Engine {
                 codec::LIMITS
             );
         }
-        Ok(())
-    }
-
-    /// The file of the enlarged picture, with the transparency, the colour profile and the settings of the original.
-    pub fn upscale(&mut self, picture: &Path, upscaler: &Location, encoding: Encoding) -> Result<Vec<u8>> {
-        let Decoded { pixels, profile, .. } = codec::read(picture)?;
-        let texts = File::open(picture)
-            .map_err(Into::into)
-            .and_then(|file| Texts::read(BufReader::new(file), &Metadata::KEYWORDS));
-        let texts = texts.with_context(|| picture.display().to_string()).blame_input()?.found;
-        let enlarged = self.enlarge(&pixels, upscaler).map_err(with_remedy);
-        self.backends.report();
-        self.observer.event(Event::Idle);
-        let mut enlarged = enlarged?;
-        if !pixels.color().has_color() && profile.is_some() {
-            // A grey profile goes with grey pixels only.
-            enlarged = enlarged.grayscale();
-        }
-        encoding.format.would_lose(&enlarged).inspect(|loss| self.observer.notice(loss));
-        codec::encode(&enlarged, encoding, Extras { profile: profile.as_deref(), texts: &texts })
+        Ok((width * scale, height * scale))
     }
 
     /// At the picture's own depth. Values are truncated, as in ComfyUI, and transparency is enlarged by Lanczos.
-    pub(super) fn enlarge(&mut self, picture: &DynamicImage, file: &Location) -> Result<DynamicImage> {
+    pub(crate) fn enlarge(&mut self, picture: &DynamicImage, file: &Location) -> Result<DynamicImage> {
         let (observer, form, (width, height)) = (self.observer.clone(), picture.color(), picture.dimensions());
         let upscaler = self.upscaler(file)?;
         let input =

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use animaflow_anima::vae::{self, Decoder, Encoder, STRIP_PIXELS};
 use animaflow_anima::{Adapter, Build, Dit, Part, Qwen, Source};
+use animaflow_job::{Options, Planner, Setting};
+use animaflow_models::{FileHash, Silent};
 use animaflow_ops::{Backend, Precision};
-use animaflow_pipeline::models::FileHash;
-use animaflow_pipeline::{Engine, Picture, Planner, Settings, Silent};
+use animaflow_pipeline::{Engine, Picture};
 use anyhow::Result;
 use candle_core::{DType, Device, Tensor};
 
@@ -71,17 +72,17 @@ fn check_vae(kit: &Kit, backend: &Backend) -> Result<()> {
     Ok(())
 }
 
-fn render(engine: &mut Engine, kit: &Kit, dtype: &str, mut settings: Settings) -> Result<Picture> {
-    settings.set("model", kit.folder.to_str().unwrap())?;
-    settings.set("tokenizers", kit::tokenizer_folder().to_str().unwrap())?;
-    settings.set("dtype", dtype)?;
+fn render(engine: &mut Engine, kit: &Kit, dtype: &str, mut settings: Options) -> Result<Picture> {
+    settings.set(Setting::Model, kit.folder.to_str().unwrap())?;
+    settings.set(Setting::Tokenizers, kit::tokenizer_folder().to_str().unwrap())?;
+    settings.set(Setting::Dtype, dtype)?;
     engine.render(&Planner::new(Arc::new(Silent)).job(&settings)?)
 }
 
-fn settings_of(case: &serde_json::Value) -> Result<Settings> {
+fn settings_of(case: &serde_json::Value) -> Result<Options> {
     let keys = ["prompt", "negative", "seed", "width", "height", "sampler", "scheduler", "shift", "steps", "cfg"];
     let value = |key: &str| case[key].as_str().map_or_else(|| case[key].to_string(), str::to_owned);
-    Settings::from_pairs(keys.map(|key| (key, value(key))))
+    Options::from_pairs(keys.map(|key| (key, value(key))))
 }
 
 fn check_pictures(kit: &Kit, precision: Precision) -> Result<()> {
@@ -104,7 +105,7 @@ fn check_pictures(kit: &Kit, precision: Precision) -> Result<()> {
     // At denoise 0 the latent is the encoded picture.
     let encode = kit.cases("vae_encode")[0];
     let image = testdata(text(encode, "input"));
-    let settings = Settings::from_pairs([("prompt", ""), ("denoise", "0"), ("image", image.to_str().unwrap())])?;
+    let settings = Options::from_pairs([("prompt", ""), ("denoise", "0"), ("image", image.to_str().unwrap())])?;
     let latent = render(&mut engine, kit, &precision.to_string(), settings)?.latent;
     assert_close("--image", &latent, &tensors(text(encode, "file"))["latent_model"], tolerance(precision));
     Ok(())
@@ -179,7 +180,7 @@ fn full_size_in_int8() -> Result<()> {
     let (kit, mut engine) = (Kit::full(), Engine::new(kit::device_choice(), Arc::new(Silent))?);
     for (case, attention) in kit.cases("e2e").into_iter().flat_map(|case| [(case, "auto"), (case, "int8")]) {
         let mut settings = settings_of(case)?;
-        settings.set("attention", attention)?;
+        settings.set(Setting::Attention, attention)?;
         let (got, want) = (render(&mut engine, &kit, "int8", settings)?.latent, tensors(text(case, "file")));
         assert_close(
             &format!("{} in int8, attention {attention}", text(case, "name")),

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use animaflow_anima::control::{ControlFile, Levels};
 use animaflow_anima::{Build, Dit, Part, Source};
+use animaflow_job::{Options, Planner, Setting};
+use animaflow_models::Silent;
 use animaflow_ops::{Precision, relative_error};
-use animaflow_pipeline::{Engine, Picture, Planner, Settings, Silent};
+use animaflow_pipeline::{Engine, Picture};
 use anyhow::Result;
 use candle_core::Tensor;
 use serde_json::Value;
@@ -82,10 +84,10 @@ fn velocities_in_8_bits() -> Result<()> {
 fn render(case: &Value, more: Vec<(&str, String)>) -> Result<Picture> {
     let keys = ["prompt", "negative", "seed", "width", "height", "sampler", "scheduler", "steps", "cfg"];
     let value = |key: &str| case[key].as_str().map_or_else(|| case[key].to_string(), str::to_owned);
-    let mut settings = Settings::from_pairs(keys.map(|key| (key, value(key))).into_iter().chain(more))?;
-    settings.set("model", Kit::small().folder.to_str().unwrap())?;
-    settings.set("tokenizers", kit::tokenizer_folder().to_str().unwrap())?;
-    settings.set("dtype", "f32")?;
+    let mut settings = Options::from_pairs(keys.map(|key| (key, value(key))).into_iter().chain(more))?;
+    settings.set(Setting::Model, Kit::small().folder.to_str().unwrap())?;
+    settings.set(Setting::Tokenizers, kit::tokenizer_folder().to_str().unwrap())?;
+    settings.set(Setting::Dtype, "f32")?;
     Engine::new(kit::device_choice(), Arc::new(Silent))?.render(&Planner::new(Arc::new(Silent)).job(&settings)?)
 }
 

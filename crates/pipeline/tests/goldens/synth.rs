@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use animaflow_pipeline::files;
+use animaflow_files::disk;
 use serde_json::json;
 
 use crate::kit::testdata;
@@ -54,7 +54,7 @@ fn checkpoint(name: &str, deviation_column: usize) -> PathBuf {
         }
         let mut header = header.to_string().into_bytes();
         header.resize(header.len().next_multiple_of(8), b' ');
-        files::replace(&folder.join(file), &[&(header.len() as u64).to_le_bytes()[..], &header, &data].concat())
+        disk::replace(&folder.join(file), &[&(header.len() as u64).to_le_bytes()[..], &header, &data].concat())
             .unwrap();
     }
     folder

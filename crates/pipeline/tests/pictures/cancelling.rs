@@ -1,9 +1,12 @@
 //! Stopping a picture part way.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
-use animaflow_pipeline::{Cancelled, DeviceChoice, Engine, Event, Observer};
+use animaflow_job::DeviceChoice;
+use animaflow_models::{Cancelled, Event, Observer};
+use animaflow_pipeline::Engine;
 
 use crate::studio::Studio;
 

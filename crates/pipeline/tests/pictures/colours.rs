@@ -1,6 +1,6 @@
 //! Photographs with a colour profile.
 
-use animaflow_pipeline::codec::{self, Encoding, Extras};
+use animaflow_files::codec::{self, Encoding, Extras};
 use image::RgbImage;
 use moxcms::ColorProfile;
 

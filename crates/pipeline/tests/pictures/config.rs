@@ -1,6 +1,6 @@
 //! Reading the config file.
 
-use animaflow_pipeline::{Config, Settings};
+use animaflow_job::{Config, Options};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -37,10 +37,10 @@ fn version_1_is_read_however_it_was_saved() {
         let config = read(&studio, &bytes).unwrap();
         let defaults =
             [("model", "demo"), ("steps", "17"), ("sampler", "euler"), ("size", "64x32"), ("negative", "猫")];
-        assert_eq!(config.defaults, Settings::from_pairs(defaults).unwrap());
+        assert_eq!(config.defaults, Options::from_pairs(defaults).unwrap());
         assert_eq!(config.folders.loras, ["loras", "more"].map(|name| studio.folder.path().join(name)));
-        let options: Vec<_> = config.options.iter().map(|option| (option.name, option.value.clone())).collect();
-        assert_eq!(options, [("output", studio.path("out") + std::path::MAIN_SEPARATOR_STR), ("format", "jpg".into())]);
+        assert_eq!(config.preferences.output.unwrap().0, studio.folder.path().join("out"));
+        assert_eq!(config.preferences.format.unwrap().0, animaflow_files::codec::Format::Jpeg);
     }
     let job = studio.plan_with(VERSION_1, &[("prompt", "a cat"), ("model", "base"), ("preset", "fast")]).unwrap();
     assert_eq!((job.cfg, job.steps()), (4.5, 12));
@@ -62,7 +62,7 @@ fn a_mistake_is_told_with_its_line() {
         (r#"model = "D:\new""#, "single quotes"),
         ("version = 2", "update animaflow"),
         ("format = 2", "update animaflow"),
-        ("[samplers]", "[preset.NAME]"),
+        ("[samplers]", "[presets.NAME]"),
         ("preset.steps = 3", "needs a name"),
         ("preset.a.preset = 'fast'", "cannot name another"),
         ("model.turbo.device = 'cpu'", "move it above"),

@@ -2,7 +2,7 @@
 
 use std::io::Cursor;
 
-use animaflow_pipeline::{Dialect, Metadata};
+use animaflow_job::{Dialect, Metadata};
 use png::text_metadata::{TEXtChunk, ZTXtChunk};
 use serde_json::{Value, json};
 
@@ -34,7 +34,7 @@ fn a1111s_parameters() {
         let loras: Vec<_> = metadata
             .loras
             .iter()
-            .map(|lora| (&*lora.file.name, lora.strength.model, lora.tensors_sha256.as_deref()))
+            .map(|lora| (&*lora.file.name, lora.strength.model, lora.file.tensors_sha256.as_deref()))
             .collect();
         assert_eq!(loras, [("ink", 0.8, Some("0123456789ab")), ("oil", 1.0, None)]);
         assert_eq!(metadata.unsupported.len(), 4);
@@ -74,7 +74,7 @@ fn other_savers_parameters_are_read_and_only_what_changes_the_picture_is_named()
     ];
     for line in cases {
         let metadata = metadata_of("parameters", &format!("cat\nSteps: 9, {line}")).unwrap();
-        assert_eq!(["cfg", "sampler", "scheduler"].map(|name| &metadata.settings[name]), ["3.5", "dpmpp_2m", "karras"]);
+        assert_eq!(["cfg", "sampler", "scheduler"].map(|name| named(&metadata)[name]), ["3.5", "dpmpp_2m", "karras"]);
         assert_eq!(["dit", "text-encoder", "vae"].map(|role| &metadata.files[role].name[..1]), ["m", "q", "a"]);
         assert_eq!(metadata.unsupported, [""; 0], "{line}");
     }
@@ -115,7 +115,7 @@ fn text_may_be_latin_1_or_packed_and_follow_the_pixels() {
             false => writer.write_text_chunk(&TEXtChunk::new("parameters", text)).unwrap(),
         }
         writer.finish().unwrap();
-        assert_eq!(Metadata::from_file(Cursor::new(bytes)).unwrap().settings["prompt"], "café");
+        assert_eq!(named(&Metadata::of_picture(Cursor::new(bytes)).unwrap())["prompt"], "café");
     }
 }
 
@@ -165,7 +165,7 @@ fn loras_are_read_in_order_and_whatever_else_shapes_the_picture_is_named() {
     let loras: Vec<_> = metadata.loras.iter().map(|lora| (&*lora.file.name, lora.strength.model)).collect();
     assert_eq!(loras, [("ink.safetensors", 0.8), ("oil.safetensors", 1.0)]);
     assert_says(&metadata.unsupported.join("\n"), &["TeaCache", "Seed (custom)", "the seed", "lcm", "batch_size"]);
-    assert!(!metadata.settings.contains_key("seed") && !metadata.settings.contains_key("sampler"));
+    assert!(!named(&metadata).contains_key("seed") && !named(&metadata).contains_key("sampler"));
 }
 
 #[test]
@@ -203,7 +203,7 @@ fn a_graph_that_starts_from_a_picture_names_it() {
     let inputs = [("9:1", "latent_image", json!(["c", 0])), ("9:1", "denoise", json!(0.7))];
     let metadata = metadata_of("prompt", &graph_with(nodes, &inputs)).unwrap();
     assert_eq!(
-        [&metadata.files["image"].name, &metadata.files["mask"].name, &metadata.settings["denoise"]],
+        [&*metadata.files["image"].name, &metadata.files["mask"].name, named(&metadata)["denoise"]],
         ["sketch.png", "sketch.png", "0.7"]
     );
     assert_eq!(metadata.unsupported, [""; 0]);

@@ -2,7 +2,7 @@
 
 use std::io::Cursor;
 
-use animaflow_pipeline::codec::{self, Encoding, Extras, Format, Quality, Texts};
+use animaflow_files::codec::{self, Encoding, Extras, Format, Quality, Texts};
 use image::{DynamicImage, Rgba, RgbaImage};
 
 use crate::studio::*;

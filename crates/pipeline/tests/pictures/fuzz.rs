@@ -3,7 +3,8 @@
 use std::fs;
 use std::io::Cursor;
 
-use animaflow_pipeline::{Metadata, Settings, is_bad_input};
+use animaflow_files::is_bad_input;
+use animaflow_job::{Metadata, Options};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
@@ -48,7 +49,7 @@ fn mutated(text: &str, random: &mut Rng) -> String {
 /// Whether it was read.
 fn check(keyword: &str, text: &str) -> bool {
     let Ok(metadata) = metadata_of(keyword, text) else { return false };
-    assert!(Settings::from_pairs(&metadata.settings).is_ok(), "{text}");
+    assert!(Options::from_pairs(settings(&metadata)).is_ok(), "{text}");
     assert!(metadata.files.values().all(|file| !file.name.contains(['/', '\\'])), "{text}");
     assert!(metadata.unsupported.iter().all(|line| !line.contains(char::is_control)), "{text}");
     true
@@ -92,9 +93,9 @@ fn damaged_bytes() {
         bytes
     };
     let png = png_with(16, &[("parameters", PARAMETERS)]);
-    let whole = Metadata::from_file(Cursor::new(&png)).unwrap();
+    let whole = Metadata::of_picture(Cursor::new(&png)).unwrap();
     for _ in 0..1000 {
-        assert!(Metadata::from_file(Cursor::new(damaged(png.clone()))).ok().is_none_or(|read| read == whole));
+        assert!(Metadata::of_picture(Cursor::new(damaged(png.clone()))).ok().is_none_or(|read| read == whole));
     }
     for name in ["portrait.jpg", "mirrored-progressive.jpg", "lossy.webp", "alpha.webp", "palette.png"] {
         let bytes = fs::read(repository("testdata/pictures/saved").join(name)).unwrap();
@@ -118,7 +119,7 @@ fn sizes_past_the_limits_are_refused() {
     let mut encoder = png::Encoder::new(&mut packed, 1, 1);
     encoder.add_ztxt_chunk("prompt".to_owned(), vast).unwrap();
     encoder.write_header().unwrap().write_image_data(&[0]).unwrap();
-    assert_says(&error(Metadata::from_file(Cursor::new(packed))), &["limit of 16 MiB"]);
+    assert_says(&error(Metadata::of_picture(Cursor::new(packed))), &["limit of 16 MiB"]);
     let nodes: Value = (0..10_001).map(|id| (id.to_string(), json!({ "class_type": "Note" }))).collect();
     assert_says(&error(metadata_of("prompt", &nodes.to_string())), &["limit of 10000 nodes"]);
     let join = |n: usize| json!({"class_type": "StringConcatenate", "inputs": {"string_a": [format!("j{n}"), 0], "string_b": [format!("j{n}"), 0], "delimiter": "x"}});

@@ -2,7 +2,7 @@
 
 use std::io::Cursor;
 
-use animaflow_pipeline::Metadata;
+use animaflow_job::Metadata;
 use serde_json::{Value, json};
 
 use crate::foreign::{GRAPH, graph_with};
@@ -62,9 +62,9 @@ pub fn tangled() -> String {
 
 #[test]
 fn values_are_followed_through_the_graph_in_a_picture_and_in_a_workflow() {
-    for metadata in
-        [metadata_of("prompt", &tangled()), Metadata::from_file(Cursor::new(format!("\u{feff}\r\n{}", tangled())))]
-    {
+    let studio = Studio::new();
+    let workflow = studio.write("w.json", format!("\u{feff}\r\n{}", tangled()).as_bytes());
+    for metadata in [metadata_of("prompt", &tangled()), Metadata::read(workflow.as_ref())] {
         let metadata = metadata.unwrap();
         let expected = [
             ("cfg", "1"),
@@ -101,14 +101,14 @@ fn a_graph_counts_before_parameters_which_fill_its_gaps() {
     let graph = graph_with(json!({ "x": node("Dice", json!({})) }), &[("9:1", "seed", json!(["x", 0]))]);
     let parameters = "cat\nSteps: 3, Seed: 44, Size: 16x16";
     let read = |graph: &str| {
-        Metadata::from_file(Cursor::new(png_with(16, &[("parameters", parameters), ("prompt", graph)]))).unwrap()
+        Metadata::of_picture(Cursor::new(png_with(16, &[("parameters", parameters), ("prompt", graph)]))).unwrap()
     };
     let metadata = read(&graph);
     assert_eq!(
-        ([&metadata.settings["steps"], &metadata.settings["seed"]], metadata.unsupported.concat()),
+        ([&named(&metadata)["steps"], &named(&metadata)["seed"]], metadata.unsupported.concat()),
         ([&"30".into(), &"44".into()], "the node \"Dice\"".into())
     );
-    assert_eq!(read("{}").settings["steps"], "3");
+    assert_eq!(named(&read("{}"))["steps"], "3");
 }
 
 #[test]

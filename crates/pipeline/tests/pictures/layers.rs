@@ -1,6 +1,6 @@
 //! Which of a flag, a preset, a model, `from`, the config and the catalogue decides a setting.
 
-use animaflow_pipeline::Job;
+use animaflow_job::Job;
 
 use crate::replays::{folder, lora};
 use crate::studio::*;
@@ -31,7 +31,7 @@ fn a_model_that_a_flag_names_beats_a_png_of_another_model() {
     let png = &*studio.save("a.png", &[("size", "16x24"), ("negative", "mine"), ("sampler", "heun"), ("cfg", "3")]);
     let job = studio.plan(&[("from", png), ("model", "turbo")]).unwrap();
     assert_eq!((sampling(&job), job.width), ("euler 10 1".to_owned(), 16));
-    assert_says(&studio.heard(), &["brings its own settings", "steps 10"]);
+    assert_says(&studio.heard(), &["sets", "steps 10"]);
     assert_eq!(studio.plan(&[("from", png), ("model", "turbo"), ("steps", "8")]).unwrap().steps(), 8);
     assert_eq!(studio.plan(&[("from", png), ("model", "base")]).unwrap().negative, "mine");
     assert_eq!(sampling(&studio.plan(&[("from", png), ("model", "demo")]).unwrap()), "heun 2 3");
@@ -69,7 +69,7 @@ fn the_config_beats_the_catalogue_and_says_what_it_gave() {
     let job = studio.plan_with(config, &[CAT, ("shift", "1")]).unwrap();
     assert_eq!((job.cfg, job.steps(), job.width, job.shift), (5.0, 20, 128, 1.0));
     let heard = studio.heard();
-    assert_says(&heard, &[r#"config.toml: cfg 5, model demo, negative "mine", steps 20"#, "settings: size 128x128"]);
+    assert_says(&heard, &[r#"config.toml: cfg 5, model demo, negative "mine", steps 20"#, "demo sets: size 128x128"]);
     assert!(!heard.contains("shift"));
 
     let job = studio.plan_with(config, &[CAT, ("model", "demo")]).unwrap();

@@ -10,6 +10,10 @@ mod graphs;
 mod inpainting;
 mod inputs;
 mod layers;
+mod loras;
+#[allow(dead_code)]
+#[path = "../../../models/tests/models/support.rs"]
+mod machine;
 mod passes;
 mod records;
 mod replays;

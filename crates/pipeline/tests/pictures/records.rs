@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use animaflow_pipeline::{Metadata, SaveOptions};
+use animaflow_job::Metadata;
+use animaflow_pipeline::SaveOptions;
 
 use crate::studio::*;
 
@@ -37,7 +38,7 @@ fn the_parameters_alone_give_the_same_job() {
         let given = [&[("size", "16x16"), ("dtype", "f32")], case].concat();
         let text = parameters(&studio.save("a.png", &given));
         let again = studio.plan(&[("from", &studio.write("b.png", &png_with(16, &[("parameters", &text)])))]).unwrap();
-        assert!(!studio.heard().contains("cannot honour"));
+        assert!(!studio.heard().contains("does not support"));
         assert_eq!(again.portable_settings(), studio.job(&given).unwrap().portable_settings());
     }
 }
@@ -62,9 +63,9 @@ fn input_pictures_are_recorded_by_name_and_hash_and_no_folder_is() {
 fn no_metadata_leaves_only_the_pixels() {
     let mut studio = Studio::new();
     let picture = studio.render(&[("size", "16x16")]);
-    let path = picture
-        .save(studio.path("a.png").as_ref(), SaveOptions { no_metadata: true, ..SaveOptions::default() })
-        .unwrap();
+    let path =
+        save(&picture, studio.path("a.png").as_ref(), SaveOptions { no_metadata: true, ..SaveOptions::default() })
+            .unwrap();
     let bytes = fs::read(&path).unwrap();
     let (mut rest, mut kinds) = (&bytes[8..], Vec::new());
     while let Some((length, _)) = rest.split_first_chunk() {
@@ -120,7 +121,7 @@ fn a_png_of_format_1_keeps_opening() {
         ]
     );
     let lora = &metadata.loras[0];
-    assert_eq!((lora.strength.model, &lora.tensors_sha256.as_ref().unwrap()[..12]), (0.8, "6edd61f6f09d"));
+    assert_eq!((lora.strength.model, &lora.file.tensors_sha256.as_ref().unwrap()[..12]), (0.8, "6edd61f6f09d"));
     assert_eq!((metadata.model.as_deref(), metadata.device.as_deref()), (Some("demo"), Some("cpu")));
     assert_eq!((metadata.width, metadata.height, metadata.unsupported.len()), (24, 40, 0));
 }

@@ -12,7 +12,7 @@ fn assert_repeats(studio: &mut Studio, png: &str, further: Pairs) {
     studio.heard();
     let job = studio.plan(&[&[("from", png)], further].concat()).unwrap();
     let heard = studio.heard();
-    assert!(!heard.contains("instead") && !heard.contains("cannot honour"), "{heard}");
+    assert!(!heard.contains("instead") && !heard.contains("does not support"), "{heard}");
     assert!(studio.run(&job).unwrap().pixels == image::open(png).unwrap().into_rgb8());
 }
 
@@ -97,7 +97,7 @@ fn a_catalogue_model_is_known_by_its_hash_and_only_without_one_by_its_name() {
         |keyword, text: &str| studio.plan(&[("from", &studio.write("a.png", &png_with(16, &[(keyword, text)])))]);
     let job = from("parameters", "cat\nSteps: 9, Sampler: LCM, Model hash: bd43b7cffe, Model: renamed").unwrap();
     assert_eq!((job.model.name(), job.steps(), job.negative.as_str()), ("anima-base-v1.0", 9, ""));
-    assert_says(&studio.heard(), &["a.png: cannot honour sampler", "LCM"]);
+    assert_says(&studio.heard(), &["a.png: animaflow does not support sampler", "LCM"]);
     assert_says(
         &refusal(from("parameters", "cat\nSteps: 9, Model hash: 0123456789, Model: anima-base-v1.0")),
         &["0123456789"],
@@ -131,7 +131,7 @@ fn a_png_cannot_name_a_file_to_read_or_a_count() {
         .plan(&[("from", &studio.write("a.png", &png_with(16, &[("parameters", &text)]))), ("model", "demo")])
         .unwrap();
     assert!(job.start.is_none());
-    assert_eq!(studio.heard().matches("cannot honour").count(), 5);
+    assert_eq!(studio.heard().matches("does not support").count(), 5);
 }
 
 /// A LoRA that scales one of the demo's layers.
@@ -179,7 +179,7 @@ fn a_new_prompt_replaces_the_old_ones_tags_and_keeps_the_listed_loras() {
     let first = studio.save("1.png", &[("size", "16x16"), ("model", models), ("lora", "a"), ("prompt", "x <lora:b>")]);
     // A repeat still knows which was the tag.
     let repeat = studio.plan(&[("from", &first), ("model", models)]).unwrap();
-    studio.run(&repeat).unwrap().save(studio.path("2.png").as_ref(), Default::default()).unwrap();
+    save(&studio.run(&repeat).unwrap(), studio.path("2.png").as_ref(), Default::default()).unwrap();
     let webui = studio.write("3.png", &png_with(16, &[("parameters", &parameters(&first))]));
     let loras = |png: &str, prompt| {
         let job = studio.plan(&[("from", png), ("model", models), ("prompt", prompt)]).unwrap();

@@ -1,13 +1,15 @@
 //! A folder, an engine and the notices that a user would read.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{BufReader, Cursor};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use animaflow_pipeline::{
-    Config, DeviceChoice, Engine, Event, Job, Metadata, Observer, Picture, Planner, SaveOptions, Settings, is_bad_input,
-};
+use animaflow_files::is_bad_input;
+use animaflow_job::{Config, DeviceChoice, Job, Metadata, Options, Planner};
+use animaflow_models::{Event, Observer};
+use animaflow_pipeline::{Engine, Picture, SaveOptions, Saver};
 use anyhow::Result;
 use image::{DynamicImage, GrayImage, Luma, Rgb, RgbImage};
 use sha2::{Digest, Sha256};
@@ -61,19 +63,19 @@ impl Studio {
 
     /// The job of these settings alone.
     pub fn plan(&self, pairs: Pairs) -> Result<Job> {
-        Planner::new(self.notices.clone()).job(&Settings::from_pairs(pairs.iter().copied())?)
+        Planner::new(self.notices.clone()).job(&Options::from_pairs(pairs.iter().copied())?)
     }
 
     /// The job of these settings, for a user with this config file.
     pub fn plan_with(&self, config: &str, pairs: Pairs) -> Result<Job> {
         let config = Config::read(self.write("config.toml", config.as_bytes()).as_ref())?;
-        Planner::with_config(config.into(), self.notices.clone()).job(&Settings::from_pairs(pairs.iter().copied())?)
+        Planner::with_config(config.into(), DeviceChoice::Auto, self.notices.clone())
+            .job(&Options::from_pairs(pairs.iter().copied())?)
     }
 
     /// A small job of the demo model, changed by these settings.
     pub fn job(&self, pairs: Pairs) -> Result<Job> {
-        let settings =
-            Settings::from_pairs(pairs.iter().copied())?.over(&Settings::from_pairs(SMALL_JOB.iter().copied())?);
+        let settings = Options::from_pairs(pairs.iter().copied())?.or(&Options::from_pairs(SMALL_JOB.iter().copied())?);
         Planner::new(self.notices.clone()).job(&settings)
     }
 
@@ -87,7 +89,7 @@ impl Studio {
 
     pub fn save(&mut self, name: &str, pairs: Pairs) -> String {
         let options = SaveOptions { overwrite: true, ..SaveOptions::default() };
-        self.render(pairs).save(self.path(name).as_ref(), options).unwrap();
+        save(&self.render(pairs), self.path(name).as_ref(), options).unwrap();
         self.path(name)
     }
 
@@ -95,6 +97,11 @@ impl Studio {
     pub fn heard(&self) -> String {
         std::mem::take(&mut *self.notices.0.lock().unwrap()).join("\n")
     }
+}
+
+pub fn save(picture: &Picture, path: &Path, options: SaveOptions) -> Result<PathBuf> {
+    let saver = Saver::new(options, Arc::new(Notices::default()));
+    saver.save(&saver.encode(picture.contents(options)?, path)?, path, &mut ())
 }
 
 pub fn repository(path: &str) -> PathBuf {
@@ -139,11 +146,15 @@ pub fn png_with(side: u32, texts: Pairs) -> Vec<u8> {
 }
 
 pub fn metadata_of(keyword: &str, text: &str) -> Result<Metadata> {
-    Metadata::from_file(Cursor::new(png_with(16, &[(keyword, text)])))
+    Metadata::of_picture(Cursor::new(png_with(16, &[(keyword, text)])))
 }
 
-pub fn settings(metadata: &Metadata) -> Vec<(&str, &str)> {
-    metadata.settings.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect()
+pub fn settings(metadata: &Metadata) -> Vec<(&'static str, &'static str)> {
+    named(metadata).into_iter().collect()
+}
+
+pub fn named(metadata: &Metadata) -> BTreeMap<&'static str, &'static str> {
+    metadata.options.pairs().into_iter().map(|(setting, text)| (setting.name, &*text.leak())).collect()
 }
 
 pub fn parameters(png: &str) -> String {

@@ -99,14 +99,13 @@ fn a_stream_draws_a_new_seed_for_minus_one_and_echoes_ids() {
 }
 
 #[test]
-fn a_row_that_is_passed_over_is_named() {
+fn a_title_is_named_and_a_doubtful_row_refused() {
     let sandbox = Sandbox::new();
-    sandbox.write("p.txt", "prompt,count\n# 1 red star,1\nblue,2\nTotal,3");
-    let stderr = sandbox.run(&args(&["--dry-run"])).1;
-    assert!(
-        stderr.contains("line 2: a row that starts with") && stderr.contains("line 4: a row of totals"),
-        "{stderr}"
-    );
+    let dry_run = ["batch", "p.csv", "--model", "demo", "--dry-run"];
+    sandbox.write("p.csv", "My list\nprompt,count\nblue,2");
+    assert!(sandbox.run(&dry_run).1.contains("line 1: the rows above the header on line 2 are ignored"));
+    sandbox.write("p.csv", "prompt,count\n# 1 red star,1\nblue,2");
+    assert!(sandbox.refuse(&dry_run, 2).contains("line 2: this may be a job, or totals or a comment"));
 }
 
 #[test]

@@ -87,5 +87,5 @@ fn without_json_a_refused_line_is_answered_with_an_empty_one() {
         (output.status.code(), str::from_utf8(&output.stdout)),
         (Some(2), Ok(&*native("out/a.png\n\nout/b.png\n\n")))
     );
-    assert!(String::from_utf8_lossy(&output.stderr).contains("line 4: standard input takes text and JSON Lines"));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("line 4: this is a table's header"));
 }

@@ -1,0 +1,26 @@
+//! Prompt files with their wildcards, folders that resume, and the gallery.
+
+mod entry;
+mod example;
+mod expand;
+pub mod gallery;
+mod listing;
+mod plan;
+mod problem;
+mod prompts;
+mod read;
+pub mod run;
+mod running;
+pub mod spreadsheet;
+mod stream;
+pub mod viewer;
+mod wildcard;
+
+pub use self::example::example;
+pub use self::expand::{Defaults, Output, Planned};
+pub use self::plan::{Plan, PromptFile};
+pub use self::prompts::{Prompts, jobs};
+pub use self::read::Line;
+pub use self::running::{Listing, dry_run, serve};
+pub use self::stream::Stream;
+pub use self::wildcard::WildcardFiles;

@@ -1,0 +1,53 @@
+//! What a dry run says of each picture.
+
+use animaflow_job::Setting;
+use animaflow_job::Value::{Implied, ModelPart, Picture};
+use serde_json::{Value, json};
+
+use crate::expand::{Output, Planned};
+use crate::run::Origin;
+
+impl Planned {
+    /// `line 3: prompt "a cat", size 832x1216, ...`
+    pub fn as_text(&self, with_seed: bool) -> String {
+        let mut line = format!("line {}:", self.line);
+        for (name, value, _) in self.settings(with_seed) {
+            let is_plain =
+                name != Setting::Prompt.name && value.chars().all(|c| c.is_alphanumeric() || "._-/".contains(c));
+            if !(is_plain && value.is_empty()) {
+                line.extend([" ", name, " ", &if is_plain { value } else { Value::from(value).to_string() }, ","]);
+            }
+        }
+        line.pop();
+        line
+    }
+
+    /// An object with `line` and the settings by their names, as strings or, if repeatable, lists of them.
+    pub fn as_json(&self, with_seed: bool) -> String {
+        let mut object = Origin::line(None, self.line, self.id.clone()).sign(json!({}));
+        for (name, value, is_repeatable) in self.settings(with_seed) {
+            match &mut object[name] {
+                Value::Array(list) => list.push(value.into()),
+                slot if is_repeatable => *slot = json!([value]),
+                slot => *slot = value.into(),
+            }
+        }
+        object.to_string()
+    }
+
+    /// Each name and value, and whether the setting is repeatable.
+    fn settings(&self, with_seed: bool) -> Vec<(&'static str, String, bool)> {
+        let facts = self.job.facts().into_iter().filter(|fact| with_seed || fact.setting != Setting::Seed);
+        let mut settings = Vec::from_iter(facts.filter_map(|fact| match fact.value {
+            Implied(_) => None,
+            ModelPart(_) | Picture(_) => Some((fact.setting.name, fact.located(), fact.setting.repeatable)),
+            _ => Some((fact.setting.name, fact.shown(), fact.setting.repeatable)),
+        }));
+        match &self.output {
+            Output::Automatic => {}
+            Output::Beside(name) => settings.push(("output", name.folder().to_owned(), false)),
+            Output::Named(name) => settings.push(("output", name.to_string(), false)),
+        }
+        settings
+    }
+}

@@ -1,0 +1,61 @@
+//! All that is wrong with a prompt file, by line.
+
+use std::collections::HashMap;
+use std::fmt::{Display, Write};
+
+use animaflow_files::bad_input;
+use anyhow::Result;
+
+/// A file with this many different mistakes is no prompt file.
+const MOST_MESSAGES: usize = 10_000;
+/// A mistake on more lines than this is listed once, with all its lines.
+const MOST_REPEATS: usize = 10;
+
+#[derive(Debug, Default)]
+pub struct Problems {
+    lines_by_message: HashMap<String, Vec<usize>>,
+}
+
+impl Problems {
+    pub fn add(&mut self, line: usize, message: impl Display) {
+        if !self.is_full() {
+            self.lines_by_message.entry(format!("{message:#}")).or_default().push(line);
+        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.lines_by_message.len() >= MOST_MESSAGES
+    }
+
+    /// An error that lists every problem, if there is any.
+    pub fn into_result(self, file: &str) -> Result<()> {
+        let cut_short = if self.is_full() { ", and the rest was not read" } else { "" };
+        let mut listed = Vec::new();
+        for (message, mut lines) in self.lines_by_message {
+            lines.sort_unstable();
+            lines.dedup();
+            match lines.len() > MOST_REPEATS {
+                true => listed.push((lines[0], format!("{file}, lines {}: {message}", ranges(&lines)))),
+                false => listed.extend(lines.iter().map(|line| (*line, format!("{file}, line {line}: {message}")))),
+            }
+        }
+        listed.sort();
+        match listed.as_slice() {
+            [] => Ok(()),
+            [(_, only)] => bad_input!("{only}"),
+            _ => {
+                let mut message = format!("{file} has {} errors{cut_short}", listed.len());
+                listed.iter().try_for_each(|(_, problem)| write!(message, "\n{problem}"))?;
+                bad_input!("{message}")
+            }
+        }
+    }
+}
+
+fn ranges(lines: &[usize]) -> String {
+    let range = |run: &[usize]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    };
+    lines.chunk_by(|line, next| line + 1 == *next).map(range).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,135 @@
+//! From options whose prompts hold wildcards to jobs.
+
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use animaflow_files::{Blame, bad_input};
+use animaflow_job::{Job, Options, Planner, Resolved, Setting, Wildcards, draw_seed};
+use anyhow::Result;
+
+use crate::run::digest;
+use crate::wildcard::{Template, WildcardFiles};
+
+/// What the texts that hold wildcards came to.
+pub type Expanded = Vec<(Setting, String)>;
+
+/// The jobs that `given` asks for, `count` of them for each combination, as a line of a prompt file would give them.
+pub fn jobs(
+    given: &Options,
+    wildcards: Wildcards,
+    folders: &[PathBuf],
+    planner: &mut Planner,
+) -> Result<Vec<(Job, Expanded)>> {
+    let resolved = planner.resolve(given)?;
+    let prompts = Prompts::parse(given, &resolved.options, wildcards, &mut WildcardFiles::new(folders))?;
+    let drawn = resolved.options.fixed_seed().is_none().then(draw_seed);
+    let seed = drawn.or(resolved.options.fixed_seed()).unwrap_or_default();
+    let jobs = prompts.jobs(resolved, seed, planner, &mut { Allowance::FULL })?;
+    drawn.inspect(|seed| planner.observer().notice(&format!("seed {seed}")));
+    Ok(jobs)
+}
+
+/// What a batch may still ask for.
+#[derive(Clone, Copy, Debug)]
+pub struct Allowance {
+    pictures: u64,
+    text_bytes: u64,
+    pub is_exceeded: bool,
+}
+
+impl Allowance {
+    pub const FULL: Self = Self { pictures: 1_000_000, text_bytes: 1 << 30, is_exceeded: false };
+
+    fn spend(&mut self, pictures: u64, bytes_each: u64) -> Result<()> {
+        self.is_exceeded = true;
+        let Some(pictures_left) = self.pictures.checked_sub(pictures) else {
+            bad_input!("this makes over {} pictures in one batch; split it, or use fewer choices", Self::FULL.pictures);
+        };
+        let Some(bytes_left) = self.text_bytes.checked_sub(pictures * bytes_each) else {
+            bad_input!("this makes over {} GiB of prompts in one batch; split it", Self::FULL.text_bytes >> 30);
+        };
+        *self = Self { pictures: pictures_left, text_bytes: bytes_left, is_exceeded: false };
+        Ok(())
+    }
+}
+
+/// The prompt and the negative of some options, as they were written and with their wildcards parsed.
+pub struct Prompts {
+    wildcards: Wildcards,
+    texts: Vec<(Setting, String, Rc<Template>)>,
+}
+
+impl Prompts {
+    /// The texts of a `from` are not expanded again.
+    pub fn parse(given: &Options, resolved: &Options, wildcards: Wildcards, files: &mut WildcardFiles) -> Result<Self> {
+        let options = if given.is_on(Setting::From) { given } else { resolved };
+        let mut texts = Vec::new();
+        for (setting, text) in [(Setting::Prompt, &options.prompt), (Setting::Negative, &options.negative)] {
+            if let Some(text) =
+                text.as_ref().filter(|text| wildcards != Wildcards::Off && text.contains(['{', '}', '_']))
+            {
+                texts.push((setting, text.clone(), files.parse(text).blame_input()?));
+            }
+        }
+        Ok(Self { wildcards, texts })
+    }
+
+    /// How many pictures one seed gives.
+    pub fn combinations(&self) -> Result<u64> {
+        match self.texts.iter().fold(1, |ways: u64, (.., template)| ways.saturating_mul(template.ways)) {
+            _ if self.wildcards != Wildcards::All => Ok(1),
+            u64::MAX => bad_input!(
+                "--wildcards all cannot list so many combinations, nor {{2$$...}} of nested choices; use fewer, or random"
+            ),
+            ways => Ok(ways),
+        }
+    }
+
+    /// Puts the texts of this seed and combination into `options`, and says whether that changed them.
+    pub fn expand(&self, options: &mut Options, seed: u64, mut combination: u64) -> Result<bool> {
+        let mut has_changed = false;
+        for (setting, written, template) in self.texts.iter().rev() {
+            let text = match self.wildcards {
+                Wildcards::Random if template.ways > 1 => {
+                    template.draw(digest([&seed.to_le_bytes(), written.as_bytes()]))
+                }
+                _ => template.nth(combination % template.ways),
+            };
+            combination /= template.ways;
+            if options.texts(*setting) != [text.as_str()] {
+                options.set(*setting, &text)?;
+                has_changed = true;
+            }
+        }
+        Ok(has_changed)
+    }
+
+    /// The jobs of each combination, `count` of each. Wildcards draw from `seed`, which also serves if `resolved` has none.
+    pub(crate) fn jobs(
+        &self,
+        mut resolved: Resolved,
+        seed: u64,
+        planner: &mut Planner,
+        allowance: &mut Allowance,
+    ) -> Result<Vec<(Job, Expanded)>> {
+        let (combinations, options) = (self.combinations()?, &resolved.options);
+        let (count, first_seed) = (options.count.unwrap_or(1), options.fixed_seed().unwrap_or(seed));
+        let written: usize = [&options.prompt, &options.negative].into_iter().flatten().map(String::len).sum();
+        let expanded: u64 = self.texts.iter().map(|(.., template)| template.size).sum();
+        allowance.spend(combinations.saturating_mul(count), expanded.max(written as u64))?;
+        let mut jobs: Vec<(Job, Expanded)> = Vec::new();
+        for combination in 0..combinations {
+            for index in 0..count {
+                let job =
+                    match (self.expand(&mut resolved.options, seed.wrapping_add(index), combination)?, jobs.last()) {
+                        (false, Some((last, _))) => last.clone(),
+                        _ => planner.build(&resolved)?,
+                    };
+                let texts =
+                    self.texts.iter().map(|(setting, ..)| (*setting, resolved.options.texts(*setting).concat()));
+                jobs.push((Job { seed: first_seed.wrapping_add(index), ..job }, texts.collect()));
+            }
+        }
+        Ok(jobs)
+    }
+}

@@ -1,0 +1,18 @@
+//! What folders of earlier formats keep of the release that started them.
+
+use animaflow_job::Options;
+use animaflow_sampler::Sampler;
+
+use super::RunHeader;
+
+impl RunHeader {
+    /// The folder's own defaults. Format 1 had one default sampler for any number of steps.
+    pub fn fallback(self) -> Options {
+        Options { sampler: (self.format == 1).then(Sampler::default), ..Options::default() }
+    }
+
+    /// Format 1 had no LoRAs in the names of a sweep's pictures.
+    pub fn names_loras(self) -> bool {
+        self.format > 1
+    }
+}

@@ -1,0 +1,121 @@
+//! A job and the name of its picture.
+
+use std::fmt;
+use std::path::Path;
+
+use animaflow_files::codec::Format;
+use animaflow_files::{bad_input, naming};
+use animaflow_job::Job;
+use anyhow::Result;
+
+use super::folder::STATE;
+use super::{JobId, Origin, digest};
+
+/// This leaves room for a seed and a number within the 255 bytes that file systems allow.
+const MOST_PART_BYTES: usize = 180;
+const MOST_PARTS: usize = 16;
+
+#[derive(Clone, Debug)]
+pub struct Task {
+    pub job: Job,
+    pub id: JobId,
+    /// The name that the picture gets if it is free.
+    pub name: Name,
+    pub origin: Origin,
+}
+
+impl Task {
+    /// A task named after the job's prompt, seed and id.
+    pub fn new(job: Job, id: JobId, origin: Origin, format: Format) -> Self {
+        let name = Name(format!("{}-{}-{}.{format}", naming::slug(&job.prompt), job.seed, id.short()));
+        Self { job, id, name, origin }
+    }
+
+    /// What the folder files this task's record under. Tasks with one key are one piece of work.
+    pub fn key(&self) -> u128 {
+        digest([&self.id.to_string(), &self.name.0])
+    }
+}
+
+/// The path of a picture that stays inside a run's folder, with `/` between its parts.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Name(String);
+
+impl Name {
+    /// Adds the format's ending if it has none. `\` separates folders too, as it does for whoever wrote the name on Windows.
+    pub fn new(text: &str, format: Format) -> Result<Self> {
+        let text = text.trim();
+        let parts: Vec<_> = text.split(['/', '\\']).filter(|part| !matches!(*part, "" | ".")).collect();
+        if parts.len() > MOST_PARTS || parts.iter().any(|part| part.len() > MOST_PART_BYTES) {
+            bad_input!("the name is too long; keep it to {MOST_PARTS} parts of {MOST_PART_BYTES} bytes each");
+        }
+        let has_drive = matches!(text.as_bytes(), [letter, b':', b'/' | b'\\', ..] if letter.is_ascii_alphabetic());
+        if has_drive || text.starts_with(['/', '\\']) || parts.contains(&"..") {
+            bad_input!("{text:?} leads out of the output folder; give a name inside it, such as portraits/one.png");
+        }
+        if text.contains(char::is_control) {
+            bad_input!("{text:?} holds a line break or another control character; remove it");
+        }
+        if let Some(flaw) = parts.iter().find_map(|part| naming::flaw(part)) {
+            bad_input!("{text:?} {flaw}; choose another name");
+        }
+        if parts.is_empty() || parts.iter().any(|part| part.to_lowercase().starts_with(STATE)) {
+            bad_input!("{text:?} cannot be a picture's name; choose another");
+        }
+        Ok(Self(naming::with_format(Path::new(&parts.join("/")), format)?.to_string_lossy().into_owned()))
+    }
+
+    /// `night.png` and `2` give `night-2.png`.
+    pub fn with_suffix(&self, suffix: impl fmt::Display) -> Self {
+        let (stem, ending) = self.0.split_at(self.0.rfind('.').unwrap_or(self.0.len()));
+        Self(format!("{stem}-{suffix}{ending}"))
+    }
+
+    /// This file name in the folder of `other`.
+    pub fn beside(&self, other: &Self) -> Self {
+        Self(format!("{}{}", other.folder(), &self.0[self.folder().len()..]))
+    }
+
+    /// Empty, or ending in `/`.
+    pub fn folder(&self) -> &str {
+        &self.0[..self.0.rfind('/').map_or(0, |at| at + 1)]
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_is_a_picture_inside_the_folder() {
+        let cases = [
+            ("hero", "hero.png"),
+            (" Hero.PNG ", "Hero.PNG"),
+            ("v1.5", "v1.5.png"),
+            ("./a//b\\c", "a/b/c.png"),
+            ("=1+1 $(b) 🌸.JPG", "=1+1 $(b) 🌸.JPG"),
+        ];
+        for (text, name) in cases {
+            assert_eq!(Name::new(text, Format::Png).unwrap().as_str(), name);
+        }
+    }
+
+    #[test]
+    fn other_names_are_refused() {
+        let long = "x".repeat(181);
+        let outside = ["../a", "a/../../b", "..\\a", "/tmp/a", "\\\\server\\a", "C:\\a"];
+        for text in outside.into_iter().chain(["", ".", "a\nb", "a.gif", ".animaflow/run", &long]) {
+            assert!(Name::new(text, Format::Png).is_err(), "{text}");
+        }
+    }
+}

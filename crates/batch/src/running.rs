@@ -1,0 +1,131 @@
+//! A prompt file or a stream of lines, made or only listed.
+
+use std::io::{BufRead, BufWriter, ErrorKind, Write};
+use std::path::Path;
+
+use animaflow_files::{bad_input, counted};
+use animaflow_job::DeviceChoice;
+use animaflow_pipeline::is_local;
+use anyhow::{Result, bail};
+
+use crate::expand::{Defaults, Planned};
+use crate::gallery;
+use crate::plan::{Plan, PromptFile};
+use crate::run::{Identifier, Run, RunFolder, RunHeader, Summary, Task};
+use crate::stream::Stream;
+
+impl PromptFile {
+    /// Makes the pictures that the folder lacks.
+    pub fn make(&self, defaults: &Defaults, root: &Path, run: &Run) -> Result<()> {
+        let check =
+            |plan: &Plan| run.engine().and_then(|mut engine| plan.check(run.save, Some(&mut engine)).map(|()| engine));
+        let (folder, plan, mut engine) = run.open(root, |seed, planner| self.plan(defaults, seed, planner), check)?;
+        let tasks = plan.into_tasks(run.observer.clone())?;
+        let (own, others): (_, Vec<_>) = (0..tasks.len()).partition(|&index| run.part().owns(index));
+        let summary = gallery::with_live_gallery(&folder, &tasks, run, |run| {
+            run.make(&folder, &mut engine, (&tasks, own), |_, _| Ok(()))
+        })?;
+        let is_lacking = |task: &&Task| run.done(&folder, task).is_none() && !run.leaves_deleted(&folder, task);
+        let lacking = others.iter().map(|&index| &tasks[index]).filter(is_lacking).count();
+        run.observer.notice(&match (run.shard, lacking + summary.failed) {
+            (None, _) => summary.line(),
+            (Some(shard), 0) => format!("shard {shard}: {}; the batch is complete", summary.line()),
+            (Some(shard), _) => format!("shard {shard}: {}; other shards lack {lacking}", summary.line()),
+        });
+        summary.ensure_none_failed()
+    }
+
+    /// Checks the file and lists its jobs. Nothing is downloaded, loaded or written.
+    pub fn dry_run(&self, defaults: &Defaults, mut listing: Listing, run: &Run) -> Result<()> {
+        let plan = self.plan(defaults, listing.header().seed, run.planner(listing.header()))?;
+        let engine = is_local(plan.jobs()).then(|| Run { device: DeviceChoice::Cpu, ..run.clone() }.engine());
+        if engine.is_none() {
+            run.observer.notice("the model has yet to be downloaded, so no job was checked against its files");
+        }
+        plan.check(run.save, engine.transpose()?.as_mut())?;
+        listing.write(&plan.pictures)?;
+        let count = plan.pictures.len();
+        let own = (0..count).filter(|&position| run.part().owns(position)).count();
+        let share = run.shard.map(|shard| format!(", {own} of them in shard {shard}")).unwrap_or_default();
+        run.observer.notice(&format!("no errors: {}{share}", counted(count, "picture")));
+        Ok(())
+    }
+}
+
+/// Makes each line's pictures as it arrives.
+pub fn serve(input: impl BufRead, defaults: &Defaults, root: &Path, run: &Run) -> Result<()> {
+    ensure_fits_a_stream(run)?;
+    let mut engine = run.engine()?;
+    let folder = RunFolder::open(root, RunHeader::of(root)?)?;
+    let mut identifier = Identifier::new(run.observer.clone());
+    let lines = Stream::new(input, defaults, folder.header().seed, run.planner(folder.header()));
+    let pictures = lines.flat_map(|(origin, pictures)| {
+        let pictures = pictures.map_or_else(|error| vec![Err(error)], |all| all.into_iter().map(Ok).collect());
+        pictures.into_iter().map(move |picture| (origin.clone(), picture))
+    });
+    let requests = pictures.map(|(origin, picture)| {
+        let task = picture.and_then(|picture| identifier.id(&picture.job).map(|id| picture.into_task(id, None)));
+        (origin, task)
+    });
+    conclude(gallery::with_live_gallery(&folder, &[], run, |run| {
+        run.serve(&folder, &mut engine, requests, &run.saver(), Summary::default())
+    })?)
+}
+
+/// Lists each line's jobs as it arrives.
+pub fn dry_run(input: impl BufRead, defaults: &Defaults, mut listing: Listing, run: &Run) -> Result<()> {
+    ensure_fits_a_stream(run)?;
+    let mut summary = Summary::default();
+    for (origin, pictures) in Stream::new(input, defaults, listing.header().seed, run.planner(listing.header())) {
+        match pictures {
+            Ok(pictures) => listing.write(&pictures)?,
+            Err(error) => run.fail(&origin, error, &mut summary)?,
+        }
+    }
+    conclude(summary)
+}
+
+fn ensure_fits_a_stream(run: &Run) -> Result<()> {
+    if run.shard.is_some() {
+        bad_input!("--shard splits a file; give each process lines of its own");
+    }
+    if run.skip_deleted {
+        bad_input!("--skip-deleted is for a file, since each line of a stream is answered with a picture");
+    }
+    Ok(())
+}
+
+fn conclude(summary: Summary) -> Result<()> {
+    match summary.failed {
+        0 => Ok(()),
+        failed if failed > summary.refused => bail!("{} failed", counted(failed, "picture")),
+        1 => bad_input!("1 line was refused"),
+        refused => bad_input!("{refused} lines were refused"),
+    }
+}
+
+/// Where and how a dry run shows its jobs.
+pub struct Listing<'a> {
+    /// The output folder, if it holds a run. Otherwise the seeds that would come from it are left out.
+    pub folder: Option<RunFolder>,
+    pub json: bool,
+    pub output: &'a mut dyn Write,
+}
+
+impl Listing<'_> {
+    fn header(&self) -> RunHeader {
+        self.folder.as_ref().map_or(RunHeader::new(0), RunFolder::header)
+    }
+
+    fn write(&mut self, pictures: &[Planned]) -> Result<()> {
+        let mut output = BufWriter::new(&mut self.output);
+        let listed = pictures.iter().try_for_each(|picture| {
+            let with_seed = !picture.seed_is_drawn || self.folder.is_some();
+            writeln!(output, "{}", if self.json { picture.as_json(with_seed) } else { picture.as_text(with_seed) })
+        });
+        match listed.and_then(|()| output.flush()) {
+            Err(error) if error.kind() != ErrorKind::BrokenPipe => bail!("cannot write to standard output: {error}"),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! What a page knows of one picture.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+use std::sync::Arc;
+
+use animaflow_files::codec;
+use animaflow_job::{Fact, Job, Metadata, Setting, Value};
+use animaflow_models::{Location, Source};
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::run::{Fingerprint, Made, digest};
+
+/// A name and a value.
+pub type Pair = Arc<(String, String)>;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Card<S = Pair> {
+    /// Relative to the folder, with `/` between its parts.
+    pub file: String,
+    /// Stands for the file's name and contents. Picks and thumbnails go by it.
+    pub id: String,
+    pub bytes: u64,
+    pub size: (u32, u32),
+    /// Only a batch's pictures have one.
+    pub place: Option<Place>,
+    /// For a reader, by the names of their columns.
+    pub settings: Vec<S>,
+    /// The options that make it again. It is empty if nothing is known.
+    pub remake: Vec<S>,
+}
+
+/// Where a batch asked for a picture.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Place {
+    /// Tells one list of jobs from another.
+    pub plan: u32,
+    pub line: usize,
+    /// Orders the pictures of a line.
+    pub position: usize,
+}
+
+impl Card {
+    /// The columns that are no settings of a job.
+    pub const FURTHER_COLUMNS: [&str; 3] = ["pixels", "program", "other"];
+
+    pub fn of_job(root: &Path, job: &Job, made: &Made) -> Result<Self> {
+        let mut card = Self::blank(root, &made.file, (made.width, made.height))?;
+        card.describe(job.columns(), concat!("animaflow ", env!("CARGO_PKG_VERSION")), "");
+        card.remake = job.facts().iter().filter_map(|fact| Some(pair(fact.setting.name, as_option(fact)?))).collect();
+        Ok(card)
+    }
+
+    /// From what the file says of itself, whichever program made it.
+    pub fn read(root: &Path, file: &str) -> Result<Self> {
+        let path = root.join(file);
+        let mut card = Self::blank(root, file, codec::size(&path)?)?;
+        match Metadata::of_file(&path) {
+            Ok(metadata) => {
+                let (columns, other) = columns_of(&metadata);
+                card.describe(columns, &metadata.made_by(), &other);
+                // It finds the model's files by their hashes, and names what it does not support.
+                card.remake = vec![pair(Setting::From.name, file.to_owned())];
+            }
+            Err(error) => {
+                card.describe(Vec::new(), "", &format!("{error:#}"));
+            }
+        }
+        Ok(card)
+    }
+
+    pub fn id_of(root: &Path, file: &str) -> Result<String> {
+        let path = root.join(file);
+        let fingerprint = Fingerprint::outline_of(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        Ok(format!("{:016x}", digest([file, &fingerprint]) >> 64))
+    }
+
+    pub fn get(&self, name: &str) -> &str {
+        self.settings.iter().find(|setting| setting.0 == name).map_or("", |setting| &setting.1)
+    }
+
+    fn blank(root: &Path, file: &str, size: (u32, u32)) -> Result<Self> {
+        let (id, bytes) = (Self::id_of(root, file)?, root.join(file).metadata()?.len());
+        Ok(Self { file: file.to_owned(), id, bytes, size, place: None, settings: Vec::new(), remake: Vec::new() })
+    }
+
+    fn describe(&mut self, columns: Vec<(Setting, String)>, program: &str, other: &str) {
+        let further = [format!("{}x{}", self.size.0, self.size.1), program.to_owned(), other.to_owned()];
+        let all = columns
+            .into_iter()
+            .map(|(setting, value)| (setting.name, value))
+            .chain(Self::FURTHER_COLUMNS.into_iter().zip(further));
+        self.settings = all.filter(|(_, value)| !value.is_empty()).map(|(name, value)| pair(name, value)).collect();
+    }
+}
+
+impl<S> Card<S> {
+    fn try_map<T>(&self, mut convert: impl FnMut(&S) -> Option<T>) -> Option<Card<T>> {
+        let mut all = |settings: &[S]| settings.iter().map(&mut convert).collect::<Option<_>>();
+        let (settings, remake) = (all(&self.settings)?, all(&self.remake)?);
+        let Self { bytes, size, place, .. } = *self;
+        Some(Card { file: self.file.clone(), id: self.id.clone(), bytes, size, place, settings, remake })
+    }
+}
+
+fn pair(name: &str, value: String) -> Pair {
+    Arc::new((name.to_owned(), value))
+}
+
+/// A fact as the command line takes it, unless it goes without saying.
+fn as_option(fact: &Fact) -> Option<String> {
+    let location = |location: &Location| match location {
+        Location::Local(Source::File(path)) => without_home(path),
+        Location::Local(embedded) => embedded.to_string(),
+        Location::Hub(file) => format!("hf:{file}@{}", file.revision),
+    };
+    match &fact.value {
+        Value::Implied(_) => None,
+        Value::Text(text) => Some(text.clone()),
+        Value::Model(model) => model.choice().model.as_deref().map(without_home),
+        Value::ModelPart(path) => Some(without_home(path)),
+        Value::Network(file, strength) => {
+            Some(strength.iter().fold(location(file), |path, strength| format!("{path}:{strength}")))
+        }
+        Value::Lora(lora) => Some(format!("{}:{}", location(&lora.file), lora.strength)),
+        Value::Picture(picture) => Some(without_home(&picture.path)),
+    }
+}
+
+/// Pages get passed on, and the home folder holds the user's name.
+fn without_home(path: impl AsRef<Path>) -> String {
+    let path = path.as_ref();
+    let inside = std::env::home_dir().and_then(|home| Some(Path::new("~").join(path.strip_prefix(home).ok()?)));
+    inside.as_deref().unwrap_or(path).display().to_string()
+}
+
+/// The cells of [`Job::column_settings`], and in words whatever else the file says.
+fn columns_of(metadata: &Metadata) -> (Vec<(Setting, String)>, String) {
+    let mut said: BTreeMap<&str, String> = BTreeMap::new();
+    said.extend(metadata.options.pairs().into_iter().map(|(setting, text)| (setting.name, text)));
+    said.extend(metadata.files.iter().map(|(role, file)| (role.as_str(), file.name.clone())));
+    said.extend(metadata.model.clone().map(|model| (Setting::Model.name, model)));
+    let loras = metadata.loras.iter().map(|lora| format!("{}:{}", lora.file.name, lora.strength));
+    said.insert(Setting::Lora.name, Vec::from_iter(loras).join(" + "));
+    let columns = Job::column_settings().filter_map(|setting| Some((setting, said.remove(setting.name)?))).collect();
+    let other = said.iter().map(|(name, value)| format!("{name} {value}")).chain(metadata.unsupported.clone());
+    (columns, Vec::from_iter(other).join(", "))
+}
+
+/// Cards with each distinct setting written once, since most pictures of a folder share most of theirs.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Packed {
+    settings: Vec<(String, String)>,
+    cards: Vec<Card<usize>>,
+}
+
+impl Packed {
+    pub fn new(cards: &[Card]) -> Self {
+        let (mut settings, mut numbers) = (Vec::new(), HashMap::new());
+        let mut number = |setting: &Pair| {
+            Some(*numbers.entry(setting.clone()).or_insert_with(|| {
+                settings.push((**setting).clone());
+                settings.len() - 1
+            }))
+        };
+        let cards = cards.iter().filter_map(|card| card.try_map(&mut number)).collect();
+        Self { settings, cards }
+    }
+
+    pub fn unpack(self) -> Vec<Card> {
+        let settings: Vec<_> = self.settings.into_iter().map(Arc::new).collect();
+        self.cards.iter().filter_map(|card| card.try_map(|&number| settings.get(number).cloned())).collect()
+    }
+}

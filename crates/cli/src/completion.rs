@@ -1,0 +1,48 @@
+//! What the word before the cursor could become.
+
+use animaflow_job::{Config, Setting};
+use animaflow_models::{Kind, Model, catalogue};
+use animaflow_sampler::{Sampler, Scheduler};
+
+pub const COMMANDS: [&str; 7] = ["/settings", "/undo", "/reset", "/hires", "/repaint", "/help", "/quit"];
+
+/// The names that each option takes.
+pub struct Words(Vec<(Setting, Vec<String>)>);
+
+impl Words {
+    pub fn new(config: &Config, model: Option<&Model>) -> Self {
+        let files = |kind| model.and_then(|model| model.library().names(kind).ok()).unwrap_or_default();
+        let models = catalogue().entries.iter().map(|entry| entry.name.clone()).chain(config.models.keys().cloned());
+        Self(vec![
+            (Setting::Sampler, Sampler::all().iter().map(ToString::to_string).collect()),
+            (Setting::Scheduler, Scheduler::ALL.iter().map(ToString::to_string).collect()),
+            (Setting::Preset, config.presets.keys().cloned().collect()),
+            (Setting::Model, models.collect()),
+            (Setting::Lora, files(Kind::Lora)),
+            (Setting::Upscaler, files(Kind::Upscaler)),
+            (Setting::Control, files(Kind::Control)),
+        ])
+    }
+
+    /// Where the word starts, and its completions. With none, it may be a file's path.
+    pub fn complete(&self, before: &str) -> (usize, Vec<String>) {
+        let start = before.rfind(' ').map_or(0, |at| at + 1);
+        let option =
+            before[..start].split_whitespace().next_back().and_then(|word| Setting::find(word.strip_prefix("--")?));
+        let tag = before.rfind("<lora:").map(|at| at + "<lora:".len()).filter(|&at| !before[at..].contains([':', '>']));
+        let named = |option: Option<Setting>| {
+            self.0.iter().filter(|(name, _)| Some(*name) == option).flat_map(|(_, names)| names.clone()).collect()
+        };
+        let (start, all): (_, Vec<String>) = match (tag, option) {
+            (Some(start), _) => (start, named(Some(Setting::Lora))),
+            _ if start == 0 && before.starts_with('/') => (0, COMMANDS.map(String::from).into()),
+            _ if before[start..].starts_with("--") => {
+                (start, Setting::ALL.iter().map(|setting| format!("--{}", setting.name)).collect())
+            }
+            (None, option) => (start, named(option)),
+        };
+        let typed = before[start..].to_lowercase();
+        let begins = |name: &str| name.to_lowercase().starts_with(&typed);
+        (start, all.into_iter().filter(|name| begins(name) || name.rsplit('/').next().is_some_and(begins)).collect())
+    }
+}

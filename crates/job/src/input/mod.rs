@@ -1,0 +1,56 @@
+//! Pictures that a job starts from, as cameras and editors save them.
+
+pub mod mask;
+
+use std::path::{Path, PathBuf};
+
+use animaflow_files::codec::{self, Decoded};
+use animaflow_files::naming::file_name;
+use animaflow_files::{Blame, bad_input};
+use animaflow_models::RecordedFile;
+use anyhow::{Context, Result};
+use image::imageops::FilterType;
+use image::{DynamicImage, GenericImageView, GrayImage};
+use sha2::{Digest, Sha256};
+
+use self::mask::Mask;
+
+/// A picture file that was read whole and found sound. Its pixels are not kept, since a batch may name thousands.
+#[derive(Debug, PartialEq)]
+pub struct InputPicture {
+    pub path: PathBuf,
+    pub file: RecordedFile,
+    /// Width and height, once it is turned upright.
+    pub size: (u32, u32),
+}
+
+impl InputPicture {
+    pub(crate) fn open(path: &Path) -> Result<(Self, Decoded)> {
+        let open = || {
+            let bytes = codec::read_bytes(path)?;
+            let decoded = codec::decode(&bytes)?;
+            let file = RecordedFile {
+                name: file_name(path),
+                sha256: Some(hex::encode(Sha256::digest(&bytes))),
+                tensors_sha256: None,
+            };
+            anyhow::Ok((Self { path: path.to_owned(), file, size: decoded.pixels.dimensions() }, decoded))
+        };
+        open().with_context(|| path.display().to_string()).blame_input()
+    }
+
+    /// Reads the file again. It must be the one whose hash goes into the record.
+    pub fn decode(&self) -> Result<Decoded> {
+        let (now, decoded) = Self::open(&self.path)?;
+        if now != *self {
+            bad_input!("{} has changed since it was checked; run the command again", self.path.display());
+        }
+        Ok(decoded)
+    }
+
+    /// The picture as a mask's levels, for a picture of this size.
+    pub fn mask_levels(&self, (width, height): (u32, u32)) -> Result<GrayImage> {
+        let levels = DynamicImage::from(Mask::new(self.decode()?).levels);
+        Ok(levels.resize_exact(width, height, FilterType::Nearest).into_luma8())
+    }
+}

@@ -1,0 +1,27 @@
+//! From what a user wrote to a complete job.
+//!
+//! [`Options`] come from flags, files, the [`Config`] and pictures' [`Metadata`]. A [`Planner`] fills their gaps and
+//! checks them against each other, which gives a [`Job`]. A picture keeps its job as a [`Record`].
+
+mod config;
+pub mod input;
+mod job;
+mod metadata;
+mod migrate;
+pub mod options;
+mod patches;
+mod planner;
+mod record;
+pub mod toml;
+
+pub use animaflow_anima::Strength;
+pub use animaflow_ops::{DeviceChoice, Precision};
+pub use config::{Config, Preference, Preferences};
+pub use input::InputPicture;
+pub use job::{ControlChoice, Detail, Fact, Hires, Job, LoraChoice, Schedule, Start, Value};
+pub use metadata::{Dialect, Metadata, texts};
+pub use options::values::{Dtype, Seed, Wildcards};
+pub use options::{Options, Setting, SettingSet};
+pub use patches::Rectangle;
+pub use planner::{Planner, Resolved, draw_seed};
+pub use record::{Record, RecordedControl, RecordedLora};

@@ -1,0 +1,182 @@
+//! What a PNG says of how it was made: our record, A1111's `parameters` or ComfyUI's graph.
+
+mod comfy;
+mod parameters;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Seek};
+use std::path::Path;
+
+use animaflow_files::codec::{Format, PARAMETERS, Texts};
+use animaflow_files::{Blame, quote, text};
+use animaflow_models::RecordedFile;
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Serialize, Serializer};
+
+use crate::job::{MAX_CONTROLS, MAX_LORAS};
+use crate::migrate;
+use crate::options::values::StepNoise;
+use crate::options::{Options, Setting, Stated};
+use crate::record::{Record, RecordedControl, RecordedLora};
+
+/// A PNG's settings in this program's terms, whichever program wrote them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Metadata {
+    pub dialect: Dialect,
+    pub program: Option<String>,
+    /// Of the picture itself, or 0 for a workflow.
+    pub width: u32,
+    pub height: u32,
+    /// None of them names a file.
+    #[serde(rename = "settings", serialize_with = "by_names")]
+    pub options: Options,
+    pub model: Option<String>,
+    /// By the option that names the file: `dit`, `text-encoder`, `vae`, `upscaler`, `image` and `mask`.
+    pub files: BTreeMap<String, RecordedFile>,
+    pub loras: Vec<RecordedLora>,
+    /// How many of the last LoRAs a new prompt replaces, as tags of the old one: if it has no tags, and if it has.
+    #[serde(skip)]
+    pub tagged_loras: [usize; 2],
+    pub controls: Vec<RecordedControl>,
+    pub device: Option<String>,
+    /// What the PNG says and this program cannot do.
+    pub unsupported: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Dialect {
+    #[default]
+    Animaflow,
+    A1111,
+    ComfyUi,
+}
+
+fn by_names<S: Serializer>(options: &Options, serializer: S) -> Result<S::Ok, S::Error> {
+    BTreeMap::from_iter(options.pairs().into_iter().map(|(setting, text)| (setting.name, text))).serialize(serializer)
+}
+
+impl Metadata {
+    /// Of the texts that say how a picture was made. The last is the layout that ComfyUI's editor opens.
+    pub const KEYWORDS: [&str; 4] = [Record::KEYWORD, PARAMETERS, comfy::KEYWORD, "workflow"];
+
+    /// A picture, or a ComfyUI workflow. An error names the file and is the user's.
+    pub fn read(path: &Path) -> Result<Self> {
+        Self::of_file(path).with_context(|| path.display().to_string()).blame_input()
+    }
+
+    pub fn of_file(path: &Path) -> Result<Self> {
+        ensure!(path.metadata().context("cannot read it")?.is_file(), "it is not a file; name a picture");
+        let mut file = BufReader::new(File::open(path).context("cannot read it")?);
+        let start = file.fill_buf().context("cannot read it")?;
+        match Format::of_bytes(start).is_none() && encoding_rs::UTF_8.decode(start).0.trim_start().starts_with('{') {
+            true => Self::of_workflow(&text::read(path, Texts::MOST_BYTES as u64 >> 20)?),
+            false => Self::of_picture(file),
+        }
+    }
+
+    pub fn of_workflow(json: &str) -> Result<Self> {
+        comfy::read(json, &Self::default())?.within_limits()
+    }
+
+    pub fn of_picture(file: impl BufRead + Seek) -> Result<Self> {
+        Self::of_texts(&Texts::read(file, &Self::KEYWORDS[..3])?)?.within_limits()
+    }
+
+    /// The file that this setting named.
+    pub fn file(&self, setting: Setting) -> Option<&RecordedFile> {
+        self.files.get(setting.name)
+    }
+
+    fn within_limits(self) -> Result<Self> {
+        ensure!(self.loras.len() <= MAX_LORAS, "it lists over {MAX_LORAS} LoRAs");
+        ensure!(self.controls.len() <= MAX_CONTROLS, "it lists over {MAX_CONTROLS} controls");
+        Ok(self)
+    }
+
+    fn of_texts(texts: &Texts) -> Result<Self> {
+        let mut metadata = Self { width: texts.size.0, height: texts.size.1, ..Self::default() };
+        if let Some(text) = texts.get(Record::KEYWORD) {
+            metadata.adopt(Record::parse(text)?);
+            return Ok(metadata);
+        }
+        let has_parameters = texts
+            .get(PARAMETERS)
+            .and_then(parameters::Parsed::new)
+            .map(|parsed| parsed.read_into(&mut metadata))
+            .is_some();
+        // The graph is what ran, and `parameters` only one node's summary of it. That fills the graph's gaps.
+        match texts.get(comfy::KEYWORD).map(|text| comfy::read(text, &metadata)) {
+            Some(graph) if graph.is_ok() || !has_parameters => graph,
+            _ if has_parameters => Ok(metadata),
+            _ => bail!("it holds no settings of animaflow, A1111 or ComfyUI; editors and websites often remove them"),
+        }
+    }
+
+    /// The program that made the picture, for a reader.
+    pub fn made_by(&self) -> String {
+        match (self.dialect, &self.program) {
+            (Dialect::A1111, Some(version)) => format!("{version} (A1111's parameters)"),
+            (Dialect::A1111, None) => "A1111".to_owned(),
+            (Dialect::ComfyUi, _) => "ComfyUI".to_owned(),
+            (Dialect::Animaflow, program) => program.clone().unwrap_or_default(),
+        }
+    }
+
+    fn adopt(&mut self, record: Record) {
+        record.settings.iter().for_each(|(name, value)| self.set_named(name, value));
+        self.tagged_loras = migrate::tagged_loras(&record);
+        (self.files, self.loras, self.controls) = (record.files, record.loras, record.controls);
+        (self.program, self.model, self.device) = (Some(record.program), Some(record.model), Some(record.device));
+        let of_controls =
+            self.controls.iter_mut().flat_map(|it| [&mut it.file, &mut it.image].into_iter().chain(&mut it.mask));
+        for file in self.files.values_mut().chain(self.loras.iter_mut().map(|lora| &mut lora.file)).chain(of_controls) {
+            *file =
+                RecordedFile::new(&file.name, file.sha256.as_deref()).with_tensors_hash(file.tensors_sha256.as_deref());
+        }
+    }
+
+    /// Keeps a setting that describes the picture. A picture comes from anyone, so it names no file to read and no amount
+    /// of work.
+    fn set_named(&mut self, key: &str, value: &str) {
+        match Setting::find(key).filter(|it| !it.is_path() && !it.repeatable && it.stated != Stated::Nowhere) {
+            Some(setting) => self.set(setting, value),
+            None => self.refuse(key, value),
+        }
+    }
+
+    fn set(&mut self, setting: Setting, value: &str) {
+        self.unsupported.extend(self.options.set(setting, value).err().map(|error| error.to_string()));
+    }
+
+    fn set_file(&mut self, setting: Setting, file: RecordedFile) {
+        self.files.insert(setting.name.to_owned(), file);
+    }
+
+    fn refuse(&mut self, key: &str, value: &str) {
+        self.unsupported.push(format!("{} {}", quote(key).trim_matches('"'), quote(value)));
+    }
+
+    /// ComfyUI draws the noise of a step on its card, except for the samplers that take it from a Brownian tree.
+    fn take_step_noise_from_a_card(&mut self) {
+        match self.options.sampler.as_ref().map(ToString::to_string).as_deref() {
+            Some("er_sde" | "euler_ancestral") => self.options.step_noise = Some(StepNoise::ThisCard),
+            _ => self.doubt_step_noise(),
+        }
+    }
+
+    /// Other programs draw the noise of each step in ways of their own.
+    fn doubt_step_noise(&mut self) {
+        if let Some(sampler) = self.options.sampler.as_ref().filter(|sampler| sampler.is_stochastic()) {
+            self.unsupported.push(format!(
+                "the noise that {sampler} adds at each step, which the seed does not fix across programs"
+            ));
+        }
+    }
+}
+
+/// Our record and A1111's `parameters`, under their keywords.
+pub fn texts(record: &Record) -> Result<Vec<(&'static str, String)>> {
+    Ok(vec![(PARAMETERS, parameters::write(record)), (Record::KEYWORD, serde_json::to_string(record)?)])
+}

@@ -1,0 +1,174 @@
+//! Every setting of a job. Flags, the keys of files, a sweep's axes and the columns of tables all come from here.
+//!
+//! A row has the help text; the setting's variant, name and field; the function that reads a value; its group, kind and
+//! role; and any other fields of its [`Spec`]. A row that ends in `=> field = default` needs nothing more: it is
+//! `job.field`, and part of the record and of the identity. The planner combines the others into the fields of
+//! [`Job`](crate::Job), which `job/facts.rs` describes.
+
+use std::ops::{BitOr, Not, RangeInclusive};
+use std::path::PathBuf;
+
+use animaflow_sampler::{DEFAULT_SHIFT, Sampler, Scheduler};
+
+use super::declare::Stated::{self, Always, Nowhere, Within};
+use super::declare::{Field, Group, Kind, Role, Spec, settings};
+use super::lora_syntax::NamedFile;
+use super::values::{self, Area, Attention, Dtype, Enlargement, Seed, StepNoise};
+use super::written::Written;
+
+settings! {
+    /// What to draw; (word:1.3) gives a word more weight
+    Prompt "prompt" prompt: Option<String> = values::prompt, (Picture, Text, Repeat);
+    /// What to avoid [default: the model's own]
+    Negative "negative" negative: Option<String> = values::prompt, (Picture, Text, Question),
+        short: Some('n'), aliases: &["negative-prompt"], stated: Always => negative = String::new();
+    /// Sides from 16 to 4096, rounded to multiples of 8 [default: 1024x1024]
+    Size "size" size: Option<(u32, u32)> = values::size, (Picture, Size, Question);
+    /// One side of --size
+    Width "width" width: Option<u32> = values::side, (Picture, Whole, Question), stated: Within(Setting::Size);
+    /// The other side of --size
+    Height "height" height: Option<u32> = values::side, (Picture, Whole, Question), stated: Within(Setting::Size);
+    /// The same seed gives the same picture [default: drawn and shown]
+    Seed "seed" seed: Option<Seed> = values::seed, (Picture, Whole, Repeat);
+    /// Make N pictures, with seeds S, S+1, ...
+    Count "count" count: Option<u64> = values::count, (Picture, Whole, Repeat), aliases: &["n-iter"], stated: Nowhere;
+    /// A set of settings: paper, fast, stock, or one from your config file
+    Preset "preset" preset: Option<String> = values::path, (Picture, Name, Method), stated: Nowhere;
+    /// Take the settings of a picture by animaflow, A1111 or ComfyUI; any flag overrides
+    From "from" from: Option<Option<PathBuf>> = values::picture, (Picture, Path, Repeat), stated: Nowhere;
+    /// Start from this PNG, JPEG or WebP, and take its size
+    Image "image" image: Option<Option<PathBuf>> = values::picture, (Picture, Path, Repeat), aliases: &["init-image"];
+    /// How far to move from --image, from 0 to 1 [default: 0.6; 1 with --mask; 0.4 with --detail]
+    Denoise "denoise" denoise: Option<f64> = values::share, (Picture, Number, Question),
+        aliases: &["denoising-strength"], cancels: &[Setting::Sigmas], serves: &[Setting::Image];
+    /// Repaint only where this picture is white or transparent
+    Mask "mask" mask: Option<Option<PathBuf>> = values::picture, (Picture, Path, Question);
+    /// Fade the repainting in over this many pixels inside its edge [default: 0; more with --detail]
+    MaskBlur "mask-blur" mask_blur: Option<u32> = values::blur, (Picture, Whole, Question),
+        serves: &[Setting::Mask, Setting::Detail];
+    /// Redraw this rectangle of --image or --from, or each patch of --mask, enlarged to --size
+    Detail "detail" detail: Option<Option<Area>> = values::detail, (Picture, Numbers, Question),
+        placeholder: "X,Y,W,H|mask";
+    /// Enlarge by this factor or to this size, and refine
+    Hires "hires" hires: Option<Option<Enlargement>> = values::hires, (Picture, FactorOrSize, Question);
+    /// How far that pass moves [default: 0.35]
+    HiresDenoise "hires-denoise" hires_denoise: Option<f64> = values::share, (Picture, Number, Question),
+        serves: &[Setting::Hires];
+    /// That pass's steps [default: half of --steps]
+    HiresSteps "hires-steps" hires_steps: Option<usize> = values::steps, (Picture, Whole, Method),
+        serves: &[Setting::Hires];
+    /// That pass's guidance [default: that of --cfg]
+    HiresCfg "hires-cfg" hires_cfg: Option<f64> = values::cfg, (Picture, Number, Question), serves: &[Setting::Hires];
+    /// An ESRGAN-type model that enlarges for that pass, by its path or name [default: Lanczos]
+    Upscaler "upscaler" upscaler: Option<Option<String>> = values::upscaler, (Picture, Path, Question),
+        aliases: &["hires-upscaler"], serves: &[Setting::Hires];
+    /// An LLLite model, by its path or name; repeat for several, which take the next three options in order
+    Control "control" control: Vec<Option<NamedFile>> = values::control, (Picture, PathAndStrength, Question);
+    /// Its picture [default: --image]
+    ControlImage "control-image" control_image: Vec<Option<PathBuf>> = values::picture, (Picture, Path, Repeat),
+        serves: &[Setting::Control];
+    /// The mask of an inpainting model, or none [default: --mask]
+    ControlMask "control-mask" control_mask: Vec<Option<PathBuf>> = values::picture, (Picture, Path, Question),
+        serves: &[Setting::Control];
+    /// The part of sampling in which it is on [default: 0..1]
+    ControlRange "control-range" control_range: Vec<RangeInclusive<f64>> = values::range, (Picture, Name, Question),
+        serves: &[Setting::Control], placeholder: "START..END";
+
+    /// [default: 24]
+    Steps "steps" steps: Option<usize> = values::steps, (Sampling, Whole, Method), cancels: &[Setting::Sigmas];
+    /// Guidance, from 0 to 100; at 1 a step takes half the time [default: 4]
+    Cfg "cfg" cfg: Option<f64> = values::cfg, (Sampling, Number, Question),
+        aliases: &["cfg-scale"], stated: Always => cfg = 4.0;
+    /// `animaflow samplers` lists them [default: flow_wls_3; below 16 steps, flow_wls_2]
+    Sampler "sampler" sampler: Option<Sampler> = values::sampler, (Sampling, Name, Method), aliases: &["sampler-name"];
+    /// Where the noise levels lie [default: simple; guided_wls has its own]
+    Scheduler "scheduler" scheduler: Option<Scheduler> = values::scheduler, (Sampling, Name, Method),
+        cancels: &[Setting::Sigmas];
+    /// Higher values put more of the steps at high noise [default: 3]
+    Shift "shift" shift: Option<f64> = values::shift, (Sampling, Number, Method),
+        stated: Always => shift = DEFAULT_SHIFT;
+    /// Explicit noise levels, as in 1,0.9,0.5,0, in place of --steps and --scheduler
+    Sigmas "sigmas" sigmas: Option<Vec<f64>> = values::sigmas, (Sampling, Numbers, Method),
+        cancels: &[Setting::Steps, Setting::Scheduler, Setting::Denoise];
+    /// How many velocities Flow-WLS fits [default: the number in its name]
+    Window "window" window: Option<usize> = values::window, (Sampling, Whole, Method), stated: Within(Setting::Sampler);
+    /// The degree of Flow-WLS's polynomial [default: 2]
+    Degree "degree" degree: Option<usize> = values::degree, (Sampling, Whole, Method), stated: Within(Setting::Sampler);
+    /// What each older velocity counts for in Flow-WLS [default: 0.85]
+    Gamma "gamma" gamma: Option<f64> = values::gamma, (Sampling, Number, Method), stated: Within(Setting::Sampler);
+    /// How finely guided_wls steps near σ = 1; less is finer [default: 0.01]
+    Offset "offset" offset: Option<f64> = values::margin, (Sampling, Number, Method), stated: Within(Setting::Sampler);
+    /// The same near σ = 0 [default: 0.25]
+    Floor "floor" floor: Option<f64> = values::margin, (Sampling, Number, Method), stated: Within(Setting::Sampler);
+    /// How much of the guidance's slope guided_wls follows, from 0 to 1 [default: 0.5]
+    Trust "trust" trust: Option<f64> = values::share, (Sampling, Number, Method), stated: Within(Setting::Sampler);
+    /// Whose noise er_sde and the like add: cpu, or cuda for ComfyUI's on this machine's card [default: cpu]
+    StepNoise "step-noise" step_noise: Option<StepNoise> = values::step_noise, (Sampling, Name, Question),
+        placeholder: "cpu|cuda[:CAPACITY]";
+    /// Lossy: int8 runs self-attention in 8 bits [default: auto]
+    Attention "attention" attention: Option<Attention> = values::attention, (Sampling, Name, Method),
+        placeholder: "auto|int8" => attention = Attention::Auto;
+    /// Lossy: after N steps, forecast every other one instead of running the model [default: 0, off]
+    StepCache "step-cache" step_cache: Option<usize> = values::step_cache, (Sampling, Whole, Method) => step_cache = 0;
+
+    /// A name from `animaflow models`, or a ComfyUI models folder [default: Anima Aesthetic]
+    Model "model" model: Option<String> = values::path, (Model, Path, Question), placeholder: "NAME|DIR";
+    /// A LoRA, by its path or its name in the model folder's loras/; repeat for several
+    Lora "lora" lora: Vec<Option<NamedFile>> = values::lora, (Model, PathAndStrength, Question), aliases: &["loras"];
+    /// The diffusion model, such as a fine-tune
+    Dit "dit" dit: Option<String> = values::path, (Model, Path, Question);
+    /// The Qwen3 text encoder
+    TextEncoder "text-encoder" text_encoder: Option<String> = values::path, (Model, Path, Question);
+    /// The VAE
+    Vae "vae" vae: Option<String> = values::path, (Model, Path, Question);
+    /// A folder with qwen.json and t5.json
+    Tokenizers "tokenizers" tokenizers: Option<String> = values::path, (Model, Path, Question), placeholder: "DIR";
+    /// auto, f32, bf16, f16 or int8 [default: auto, the device's 16 bits, or int8 for an INT8 file]
+    Dtype "dtype" dtype: Option<Dtype> = values::dtype, (Model, Name, Question),
+        placeholder: "TYPE" => dtype = Dtype::Auto;
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SettingSet(u128);
+
+impl SettingSet {
+    pub const fn of(settings: &[Setting]) -> Self {
+        match settings {
+            [] => Self(0),
+            [first, rest @ ..] => Self(1 << *first as u32 | Self::of(rest).0),
+        }
+    }
+
+    pub fn matching(is_in: impl Fn(Setting) -> bool) -> Self {
+        Setting::ALL.iter().filter(|&&setting| is_in(setting)).fold(Self(0), |set, &one| set | Self::of(&[one]))
+    }
+
+    pub fn contains(self, setting: Setting) -> bool {
+        self.0 >> setting as u32 & 1 == 1
+    }
+
+    pub fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = Setting> {
+        let rests = std::iter::successors(Some(self.0), |bits| Some(bits & bits.wrapping_sub(1)));
+        rests.map_while(|bits| Setting::ALL.get(bits.trailing_zeros() as usize).copied())
+    }
+}
+
+impl BitOr for SettingSet {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+impl Not for SettingSet {
+    type Output = Self;
+
+    fn not(self) -> Self {
+        Self(!self.0)
+    }
+}

@@ -1,0 +1,281 @@
+//! From options to a job: filling in the defaults, and checking the settings against each other.
+
+mod controls;
+mod inputs;
+mod layers;
+mod loras;
+mod passes;
+mod replay;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use animaflow_anima::{LATENT_SCALE, prompt};
+use animaflow_files::{Blame, bad_input, quote};
+use animaflow_models::{Kind, Location, Model, ModelChoice, Observer, Part, PartOption, Silent};
+use animaflow_ops::{DeviceChoice, card_capacity};
+use animaflow_sampler::Sampler;
+use anyhow::{Error, Result};
+
+use self::inputs::Inputs;
+pub use self::layers::Resolved;
+use self::replay::Replay;
+use crate::config::Config;
+use crate::job::{Job, Schedule};
+use crate::options::values::StepNoise;
+use crate::options::{Options, Plain, Setting, SettingSet};
+
+const DEFAULT_SIDE: u32 = 1024;
+const DEFAULT_STEPS: usize = 24;
+
+/// A seed for a user who gave none. It has 32 bits, because PyTorch's generator reads no more.
+pub fn draw_seed() -> u64 {
+    fastrand::u32(..).into()
+}
+
+/// Makes jobs. It looks for each model once, and neither downloads nor loads any.
+pub struct Planner {
+    observer: Arc<dyn Observer>,
+    config: Arc<Config>,
+    /// The device that `step-noise cuda` means.
+    device: DeviceChoice,
+    models: HashMap<ModelChoice, Arc<KnownModel>>,
+    inputs: Inputs,
+    /// By the picture, and the settings that decide which of its files must be found.
+    replays: HashMap<(PathBuf, Vec<(Setting, String)>), Arc<Replay>>,
+    /// The last model's name, and what the user was told that the config and it have set.
+    last_told: Option<(String, [Options; 2])>,
+}
+
+/// A model with the catalogue's options for it.
+struct KnownModel {
+    model: Arc<Model>,
+    distilled: Options,
+    recommended: Options,
+}
+
+impl Planner {
+    /// A planner that reads no config file.
+    pub fn new(observer: Arc<dyn Observer>) -> Self {
+        Self::with_config(Config::built_in().into(), DeviceChoice::Auto, observer)
+    }
+
+    pub fn with_config(config: Arc<Config>, device: DeviceChoice, observer: Arc<dyn Observer>) -> Self {
+        let (models, replays) = (HashMap::new(), HashMap::new());
+        Self { observer, config, device, models, inputs: Inputs::default(), replays, last_told: None }
+    }
+
+    /// A planner like this one that tells nobody what it does.
+    pub fn quiet(&self) -> Self {
+        Self::with_config(self.config.clone(), self.device, Arc::new(Silent))
+    }
+
+    pub fn observer(&self) -> &dyn Observer {
+        &*self.observer
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// Makes later jobs see the files and folders as they are by then, for a caller that plans over a long time.
+    pub fn refresh(&mut self) {
+        self.models.retain(|_, known| known.model.refresh());
+        (self.replays, self.last_told) = Default::default();
+    }
+
+    /// The job of `given` once it is [resolved](Self::resolve). A missing seed is drawn.
+    pub fn job(&mut self, given: &Options) -> Result<Job> {
+        self.resolve(given).and_then(|resolved| self.build(&resolved))
+    }
+
+    pub fn model(&mut self, resolved: &Resolved) -> Result<Arc<Model>> {
+        Ok(self.known_model(&resolved.options, resolved.given)?.model.clone())
+    }
+
+    /// The job of these options and the plain defaults, so that a setting that was taken out of them stays out.
+    pub fn build(&mut self, resolved: &Resolved) -> Result<Job> {
+        let (options, observer) = (&resolved.options, self.observer.clone());
+        let Some(prompt) = &options.prompt else { bad_input!("there is no prompt; give one") };
+        ensure_served(options)?;
+        let start = self.inputs.start(options, &*observer)?;
+        let (model, config) = (self.model(resolved)?, self.config.clone());
+        let locate = &|setting, kind, name: &str| {
+            model
+                .library()
+                .locate(kind, name)
+                .map_err(|error| at_its_line(error, setting, options, resolved.given, &config))
+        };
+        let [width, height] = size(options, &*observer);
+        let sampler = sampler(options).blame_input()?;
+        let (prompt, loras, tags) = loras::of_job(prompt, options, model.library(), locate)?;
+        let mut job = Job {
+            prompt,
+            width,
+            height,
+            seed: options.fixed_seed().unwrap_or_else(draw_seed),
+            schedule: schedule(options, &sampler)?,
+            noise_card: self.noise_card(options, &sampler)?,
+            sampler,
+            start,
+            denoise: 1.0,
+            hires: None,
+            controls: Vec::new(),
+            model: model.clone(),
+            loras,
+            tagged_loras: resolved.tagged_loras + tags,
+            plain: Plain::new(options),
+        };
+        check_step_cache(&job)?;
+        passes::complete(&mut job, options, locate, &*observer)?;
+        job.controls = controls::of_job(&job, options, &mut self.inputs, locate, &*observer)?;
+        job.evaluations()?;
+        remarks(&job, resolved.given).iter().for_each(|line| observer.notice(line));
+        Ok(job)
+    }
+
+    fn known_model(&mut self, options: &Options, given: SettingSet) -> Result<Arc<KnownModel>> {
+        let choice = ModelChoice {
+            model: options.model.clone(),
+            dit: options.dit.clone(),
+            text_encoder: options.text_encoder.clone(),
+            vae: options.vae.clone(),
+            tokenizers: options.tokenizers.clone(),
+            folders: self.config.folders.clone(),
+        };
+        if let Some(known) = self.models.get(&choice) {
+            return Ok(known.clone());
+        }
+        let model = Model::find(&choice, &*self.observer).map_err(|error| {
+            let setting = error.downcast_ref().map_or(Setting::Model, |option| match option {
+                PartOption::Network(Part::Dit) if options.dit.is_none() => Setting::Model,
+                PartOption::Network(part) => setting_of(*part),
+                PartOption::Tokenizers => Setting::Tokenizers,
+            });
+            at_its_line(error, setting, options, given, &self.config)
+        })?;
+        let distilled = Options::from_pairs(model.distilled().iter().cloned())?;
+        let recommended = Options::from_pairs(model.settings().iter().cloned())?;
+        let known = Arc::new(KnownModel { model: model.into(), distilled, recommended });
+        Ok(self.models.entry(choice).or_insert(known).clone())
+    }
+
+    /// Many jobs from one picture search for its files, and speak of them, once.
+    fn replay(&mut self, picture: PathBuf, asked: &Options) -> Result<Arc<Replay>> {
+        let key = (picture, asked.only(Options::PLACES | SettingSet::of(&[Setting::Image, Setting::Mask])).pairs());
+        if let Some(replay) = self.replays.get(&key) {
+            return Ok(replay.clone());
+        }
+        let replay = Replay::read(key.0.clone(), asked, &self.config, self.observer.clone())?;
+        Ok(self.replays.entry(key).or_insert(replay.into()).clone())
+    }
+
+    fn noise_card(&self, options: &Options, sampler: &Sampler) -> Result<Option<u32>> {
+        match options.step_noise.filter(|_| sampler.is_stochastic()) {
+            None | Some(StepNoise::Cpu) => Ok(None),
+            Some(StepNoise::Card(capacity)) => Ok(Some(capacity)),
+            Some(StepNoise::ThisCard) => match card_capacity(self.device) {
+                None => bad_input!(
+                    "step-noise cuda needs a GPU; give cuda:CAPACITY, which `animaflow doctor` shows where there is one"
+                ),
+                capacity => Ok(capacity),
+            },
+        }
+    }
+}
+
+/// Finds the file that a setting names.
+type Locate<'a> = &'a dyn Fn(Setting, Kind, &str) -> Result<Location>;
+
+fn setting_of(part: Part) -> Setting {
+    match part {
+        Part::Dit => Setting::Dit,
+        Part::TextEncoder => Setting::TextEncoder,
+        Part::Vae => Setting::Vae,
+    }
+}
+
+/// Adds the config's line to an error about a setting's file, if the setting came from there.
+fn at_its_line(error: Error, setting: Setting, options: &Options, given: SettingSet, config: &Config) -> Error {
+    config.place_of(setting, options).filter(|_| !given.contains(setting)).into_iter().fold(error, Error::context)
+}
+
+/// What the user should know of a job that is valid.
+fn remarks(job: &Job, given: SettingSet) -> Vec<String> {
+    let mut lines = Vec::new();
+    if job.is_guided() {
+        lines.extend(job.model.turbo_advice(job.loras.iter().map(|lora| lora.file.stem())));
+    } else if given.contains(Setting::Negative)
+        && !job.negative.is_empty()
+        && job.second_pass().is_none_or(|pass| !pass.is_guided())
+    {
+        lines.push("at CFG 1 the negative prompt has no effect".to_owned());
+    }
+    for (setting, text) in [(Setting::Prompt, &job.prompt), (Setting::Negative, &job.negative)] {
+        if prompt::has_stray_parenthesis(text) {
+            lines.push(r"an unmatched parenthesis changes how the weights after it are read; write \( or \)".into());
+        }
+        if let Some(syntax) = given.contains(setting).then(|| prompt::syntax_of_the_webuis(text)).flatten() {
+            lines.push(format!(
+                "{} means something in the WebUIs; here, as in ComfyUI, it is plain text",
+                quote(syntax)
+            ));
+        }
+    }
+    if !job.sampler.is_stochastic() && given.contains(Setting::StepNoise) {
+        lines.push(format!("{} adds no noise, so step-noise has no effect", job.sampler));
+    }
+    lines
+}
+
+fn size(options: &Options, observer: &dyn Observer) -> [u32; 2] {
+    let (cell, asked) = (LATENT_SCALE as u32, options.sides().map(|side| side.unwrap_or(DEFAULT_SIDE)));
+    let [width, height] = asked.map(|side| (side + cell / 2) / cell * cell);
+    if asked != [width, height] {
+        observer.notice(&format!("{}x{} becomes {width}x{height}: sides are multiples of {cell}", asked[0], asked[1]));
+    }
+    [width, height]
+}
+
+fn sampler(options: &Options) -> Result<Sampler> {
+    let mut parameters = options.given().iter().filter(|setting| setting.is_sampler_parameter()).peekable();
+    let steps = options.sigmas.as_ref().map(|sigmas| sigmas.len().saturating_sub(1)).or(options.steps);
+    let usual = steps.filter(|_| parameters.peek().is_none()).map(Sampler::default_for);
+    let sampler = options.sampler.clone().or(usual).unwrap_or_default();
+    Ok(parameters.try_fold(sampler, |sampler, setting| sampler.with(setting.name, options.texts(setting).concat()))?)
+}
+
+/// Refuses a setting such as `hires-steps` if nothing says whether there is such a pass. `denoise 1` needs no picture.
+fn ensure_served(options: &Options) -> Result<()> {
+    let given = options.given();
+    for setting in given.iter().filter(|&setting| setting != Setting::Denoise && options.is_on(setting)) {
+        if let Some(served) = setting.serves.first().filter(|_| !setting.serves.iter().any(|&it| given.contains(it))) {
+            bad_input!("{} needs --{}; give that too, or leave it out", setting.name, served.name);
+        }
+    }
+    Ok(())
+}
+
+fn check_step_cache(job: &Job) -> Result<()> {
+    let sampler = &job.sampler;
+    if job.step_cache > 0 && (sampler.is_stochastic() || sampler.evaluations_per_step() > 1) {
+        bad_input!(
+            "step-cache cannot forecast {sampler}, which adds noise or evaluates within a step; give --step-cache 0"
+        );
+    }
+    Ok(())
+}
+
+fn schedule(options: &Options, sampler: &Sampler) -> Result<Schedule> {
+    match &options.sigmas {
+        Some(_) if options.steps.is_some() || options.scheduler.is_some() => {
+            bad_input!("sigmas take the place of steps and scheduler; give one or the other")
+        }
+        Some(sigmas) => Ok(Schedule::Explicit(sigmas.clone())),
+        None => Ok(Schedule::Rule {
+            scheduler: options.scheduler.unwrap_or_else(|| sampler.default_scheduler()),
+            steps: options.steps.unwrap_or(DEFAULT_STEPS),
+        }),
+    }
+}

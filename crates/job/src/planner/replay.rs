@@ -1,0 +1,253 @@
+//! `--from`: a picture's settings as a layer beneath the user's, with the files that it names found again.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use animaflow_files::naming::expand_home;
+use animaflow_files::{bad_input, quote};
+use animaflow_models::{Kind, Library, Model, Observer, Part, RecordedFile, catalogue, is_called};
+use animaflow_ops::{DeviceChoice, card_capacity};
+use animaflow_sampler::Sampler;
+use anyhow::Result;
+
+use super::setting_of;
+use crate::config::Config;
+use crate::job::Start;
+use crate::metadata::{Dialect, Metadata};
+use crate::options::lora_syntax::{NamedFile, has_tags};
+use crate::options::values::StepNoise;
+use crate::options::{Options, Setting, SettingSet};
+
+pub struct Replay {
+    picture: PathBuf,
+    metadata: Metadata,
+    /// What the picture says, with this machine's paths of its model, its image and its mask.
+    pub options: Options,
+    observer: Arc<dyn Observer>,
+}
+
+impl Replay {
+    pub fn read(picture: PathBuf, asked: &Options, config: &Config, observer: Arc<dyn Observer>) -> Result<Self> {
+        let metadata = Metadata::read(&picture)?;
+        let mut replay = Self { options: metadata.options.clone(), picture, metadata, observer };
+        replay.find_model(asked, config)?;
+        replay.find_image_and_mask(asked)?;
+        for what in &replay.metadata.unsupported {
+            replay.observer.notice(&format!("{}: animaflow does not support {what}", replay.picture.display()));
+        }
+        Ok(replay)
+    }
+
+    pub fn dialect(&self) -> Dialect {
+        self.metadata.dialect
+    }
+
+    /// Whether the picture was made with this diffusion model. The user is told of each file that differs.
+    pub fn is_made_with(&self, model: &Model) -> Result<bool> {
+        let mut is_same = self.metadata.file(Setting::Dit).is_some();
+        for part in Part::ALL {
+            let Some(file) = self.metadata.file(setting_of(part)) else { continue };
+            let location = model.hashable(part, &*self.observer)?;
+            if !file.is_at(&location, &*self.observer)? {
+                is_same &= part != Part::Dit;
+                self.observer.notice(&format!("{}; using {location} instead", self.made_with(part.noun(), file)));
+            }
+        }
+        Ok(is_same)
+    }
+
+    /// Fills the gaps of a job that starts from `start`, and says how many of the LoRAs that it adds were tags.
+    pub fn fill(
+        &self,
+        job: &mut Options,
+        start: Option<&Start>,
+        library: &Library,
+        device: DeviceChoice,
+    ) -> Result<usize> {
+        let new_tags = job.prompt.as_deref().map(has_tags);
+        let taken = job.fill(&self.options, Options::PLACES | self.stale_settings(job, start));
+        if taken.contains(Setting::StepNoise) && job.step_noise == Some(StepNoise::ThisCard) {
+            job.step_noise = Some(self.step_noise(device));
+        }
+        if let Some(file) =
+            self.metadata.file(Setting::Upscaler).filter(|_| job.is_on(Setting::Hires) && job.upscaler.is_none())
+        {
+            job.upscaler = Some(Some(self.find(Kind::Upscaler, file, library)?));
+        }
+        let controls = self.controls(job, library)?;
+        job.fill(&controls, SettingSet::default());
+        if !job.lora.is_empty() {
+            return Ok(0);
+        }
+        // A new prompt replaces the old one with its tags.
+        let (all, tagged) = (&self.metadata.loras, self.metadata.tagged_loras[usize::from(new_tags == Some(true))]);
+        let (kept, dropped) = all.split_at(all.len() - new_tags.map_or(0, |_| tagged));
+        if !dropped.is_empty() {
+            let names = Vec::from_iter(dropped.iter().map(|lora| quote(&lora.file.name))).join(", ");
+            let picture = self.picture.display();
+            self.observer.notice(&format!("the new prompt replaces the <lora:...> tags of {picture}: {names}"));
+        }
+        for lora in kept {
+            job.lora
+                .push(Some(NamedFile { name: self.find(Kind::Lora, &lora.file, library)?, strength: lora.strength }));
+        }
+        Ok(tagged - dropped.len())
+    }
+
+    /// The picture's settings that no longer make sense beneath `above`.
+    fn stale_settings(&self, above: &Options, start: Option<&Start>) -> SettingSet {
+        // A scheduler that was only its sampler's default does not bind another sampler.
+        let [own, new] = [&self.options, above].map(|it| it.sampler.as_ref().map(Sampler::default_scheduler));
+        let is_unbound = self.options.scheduler == own && new.is_some() && new != own;
+        let is_finished = start.is_some_and(|start| self.is_finished_in(start));
+        SettingSet::matching(|setting| match setting {
+            Setting::Scheduler => is_unbound,
+            Setting::Size | Setting::Width | Setting::Height | Setting::Sigmas | Setting::Hires => is_finished,
+            _ => is_finished && setting.serves.contains(&Setting::Hires),
+        })
+    }
+
+    /// Whether the job works on a finished picture, which has its size and needs no enlarging, instead of repeating how
+    /// the picture came about.
+    fn is_finished_in(&self, start @ Start { image, .. }: &Start) -> bool {
+        let is_the_recorded = |file: &RecordedFile| match &file.sha256 {
+            Some(_) => file.sha256 == image.file.sha256,
+            None => is_called(&image.path, &file.name),
+        };
+        !self.metadata.file(Setting::Image).is_some_and(is_the_recorded)
+            && (start.is_partial() || image.size == (self.metadata.width, self.metadata.height))
+    }
+
+    /// ComfyUI draws step noise on a card that its pictures do not name. People mostly repeat their own.
+    fn step_noise(&self, device: DeviceChoice) -> StepNoise {
+        let (noise, taken) = match card_capacity(device) {
+            Some(capacity) => (StepNoise::Card(capacity), format!("taking this machine's card, cuda:{capacity}")),
+            None => (StepNoise::Cpu, "there is no card here, so the picture will differ".to_owned()),
+        };
+        let picture = self.picture.display();
+        self.observer.notice(&format!(
+            "{picture} has the step noise of the card that made it; {taken}; --step-noise names another"
+        ));
+        noise
+    }
+
+    /// The picture's controls. Controls that the user names take over the pictures and ranges of as many of them.
+    fn controls(&self, above: &Options, library: &Library) -> Result<Options> {
+        let wanted = if above.control.is_empty() { usize::MAX } else { above.control.iter().flatten().count() };
+        let input = |file: &RecordedFile, setting, (own, now): (Setting, &Option<Option<PathBuf>>)| match now {
+            // The control used `--image` or `--mask`, so it uses the new one.
+            Some(now) if self.metadata.file(own) == Some(file) => Ok(now.clone()),
+            _ => self.find_input(setting, file, Setting::Control).map(Some),
+        };
+        let mut options = Options::default();
+        for control in self.metadata.controls.iter().take(wanted) {
+            if above.control.is_empty() {
+                let name = self.find(Kind::Control, &control.file, library)?;
+                options.set(Setting::Control, &format!("{name}:{}", control.strength))?;
+            }
+            if above.control_image.is_empty() {
+                options.control_image.push(input(
+                    &control.image,
+                    Setting::ControlImage,
+                    (Setting::Image, &above.image),
+                )?);
+            }
+            if above.control_mask.is_empty() {
+                let mask =
+                    control.mask.as_ref().map(|mask| input(mask, Setting::ControlMask, (Setting::Mask, &above.mask)));
+                options.control_mask.push(mask.transpose()?.flatten());
+            }
+            options.set(Setting::ControlRange, &format!("{}..{}", control.start, control.end))?;
+        }
+        Ok(options)
+    }
+
+    fn find_model(&mut self, asked: &Options, config: &Config) -> Result<()> {
+        let (places, observer) = (asked.clone().or(&config.places_beneath(asked)), &*self.observer);
+        let library = Library::open(places.model.as_deref(), &config.folders, observer)?;
+        // A model that the user named by itself is not to be overruled by a copy of the picture's.
+        let is_folder = |model: &str| catalogue().named(model).is_none() && !expand_home(model).is_file();
+        for part in Part::ALL.into_iter().filter(|_| asked.model.as_deref().is_none_or(is_folder)) {
+            let setting = setting_of(part);
+            if let Some(file) = self.metadata.file(setting).filter(|_| !asked.given().contains(setting))
+                && let Some(path) = file.find_among(&library.matching(Kind::Network(part), &file.name)?, observer)?
+            {
+                self.options.set(setting, &path.to_string_lossy())?;
+            }
+        }
+        if asked.model.is_some() || asked.dit.is_some() || self.options.dit.is_some() {
+            return Ok(());
+        }
+        let picture = self.picture.display();
+        let Some(dit) = self.metadata.file(Setting::Dit) else {
+            observer.notice(&format!("{picture} names no model; using the default"));
+            return Ok(());
+        };
+        if let Some(name) = dit.catalogue_name() {
+            self.options = Options { model: Some(name.to_owned()), ..self.options.without(Options::PLACES) };
+            return Ok(());
+        }
+        // The config may name the very file.
+        let named = [&config.defaults].into_iter().chain(config.models.values());
+        let paths = named.filter_map(|table| table.dit.as_ref().or(table.model.as_ref())).map(expand_home);
+        let paths: Vec<_> = paths.filter(|path| path.is_file() && is_called(path, &dit.name)).collect();
+        let Some(path) = dit.find_among(&paths, observer)? else {
+            bad_input!(
+                "{picture} was made with {dit}, which is not in the catalogue; give --model the folder that holds it, or another model"
+            )
+        };
+        self.options.set(Setting::Dit, &path.to_string_lossy())
+    }
+
+    fn find_image_and_mask(&mut self, asked: &Options) -> Result<()> {
+        let is_itself = |image: &PathBuf| image.canonicalize().ok() == self.picture.canonicalize().ok();
+        // To work on the picture itself is a new pass, and no repeat of the one that made it.
+        if asked.image.as_ref().is_some_and(|image| image.as_ref().is_none_or(is_itself)) {
+            self.options =
+                self.options.without(SettingSet::of(&[Setting::Denoise, Setting::Detail, Setting::MaskBlur]));
+            return Ok(());
+        }
+        for (setting, given) in [(Setting::Image, &asked.image), (Setting::Mask, &asked.mask)] {
+            let Some(file) = self.metadata.file(setting) else { continue };
+            match given {
+                None => self.options.set(setting, &self.find_input(setting, file, setting)?.to_string_lossy())?,
+                Some(Some(path)) if file.has_hash() && path.is_file() => {
+                    if file.find_among(std::slice::from_ref(path), &*self.observer)?.is_none() {
+                        let made_with = self.made_with(setting.name, file);
+                        self.observer.notice(&format!("{made_with}; using {} instead", path.display()));
+                    }
+                }
+                Some(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// The path of a LoRA, an upscaler or a control: in the model folders, beside the picture or in the current folder.
+    fn find(&self, kind: Kind, file: &RecordedFile, library: &Library) -> Result<String> {
+        let candidates = [library.matching(kind, &file.name)?, file.near(&self.picture)].concat();
+        let (noun, flag) = kind.noun_and_flag();
+        let (made_with, remedy) = (self.made_with(noun, file), format!("{flag} its path, or {flag} none"));
+        match (file.find_among(&candidates, &*self.observer)?, &candidates[..]) {
+            (Some(_), [first, second, ..]) if !file.has_hash() => {
+                bad_input!("{made_with}, which could be {} or {}; give {remedy}", first.display(), second.display())
+            }
+            (Some(path), _) => Ok(Path::new(".").join(path).to_string_lossy().into_owned()),
+            (None, [other, ..]) => bad_input!("{made_with}, and {} has another hash; give {remedy}", other.display()),
+            (None, []) => bad_input!("{made_with}; give --model the folder that holds it, {remedy}"),
+        }
+    }
+
+    /// The path of an input picture, beside this one or in the current folder. `--SWITCH none` goes without it.
+    fn find_input(&self, setting: Setting, file: &RecordedFile, switch: Setting) -> Result<PathBuf> {
+        let Some(path) = file.find_among(&file.near(&self.picture), &*self.observer)? else {
+            let made_with = self.made_with(setting.name, file);
+            bad_input!("{made_with}; name that file with --{}, or give --{} none", setting.name, switch.name)
+        };
+        Ok(Path::new(".").join(path))
+    }
+
+    fn made_with(&self, noun: &str, file: &RecordedFile) -> String {
+        format!("{} was made with the {noun} {file}", self.picture.display())
+    }
+}

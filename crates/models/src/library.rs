@@ -1,0 +1,152 @@
+//! Finding a file by its name, in the model's own folder and then in those that the user always searches.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use animaflow_files::naming::{expand_home, file_name};
+use animaflow_files::{bad_input, did_you_mean, message, quote};
+use anyhow::Result;
+
+use super::folder::{Folder, Found, Kind};
+use super::{Location, extra_paths};
+use crate::Observer;
+
+/// Folders to search besides the model's own.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct SearchFolders {
+    /// Each is what `--model DIR` takes.
+    pub models: Vec<PathBuf>,
+    /// Each holds LoRAs, at any depth.
+    pub loras: Vec<PathBuf>,
+}
+
+/// Of several folders that have a name, the first counts.
+#[derive(Debug, Default)]
+pub struct Library {
+    /// The model's folder, and those that its `extra_model_paths.yaml` adds.
+    pub(crate) own: Vec<Folder>,
+    searched: Vec<Folder>,
+}
+
+impl Library {
+    /// `model` is the value of `--model`, which counts if it is a folder.
+    pub fn open(model: Option<&str>, folders: &SearchFolders, observer: &dyn Observer) -> Result<Self> {
+        let named = model.filter(|model| super::catalogue().named(model).is_none()).map(expand_home);
+        let own = named.filter(|path| path.is_dir() || extra_paths::is_yaml(path)).map(|path| extra_paths::open(&path));
+        let mut searched = Vec::new();
+        for path in folders.loras.iter().map(expand_home) {
+            if !path.is_dir() {
+                observer.notice(&format!("not searching {} for LoRAs: there is no such folder", path.display()));
+            }
+            searched.push(Folder::new(path.clone(), Some(vec![("loras".into(), path)])));
+        }
+        for path in &folders.models {
+            // A drive that is not mounted should not stop the models that are elsewhere.
+            match extra_paths::open(&expand_home(path)) {
+                Ok(folders) => searched.extend(folders),
+                Err(error) => observer.notice(&format!("not searching for models: {}", message(&error))),
+            }
+        }
+        Ok(Self { own: own.transpose()?.unwrap_or_default(), searched })
+    }
+
+    pub(crate) fn folders(&self) -> impl Iterator<Item = &Folder> {
+        self.own.iter().chain(&self.searched)
+    }
+
+    /// Every file that may be of this kind. One with several names is listed once.
+    pub fn files(&self, kind: Kind) -> Result<Vec<Found>> {
+        let each = self.folders().map(|folder| folder.files(kind)).collect::<Result<Vec<_>>>()?;
+        Ok(distinct(each.iter().flat_map(|files| files.iter())).into_iter().cloned().collect())
+    }
+
+    /// What a user would type for each of them, such as `styles/ink`.
+    pub fn names(&self, kind: Kind) -> Result<Vec<String>> {
+        Ok(self.files(kind)?.iter().map(Found::typed).collect())
+    }
+
+    /// Every file that [`is_called`] `name`, for a caller that can tell them apart by a hash.
+    pub fn matching(&self, kind: Kind, name: &str) -> Result<Vec<PathBuf>> {
+        let each = self.folders().map(|folder| folder.files(kind)).collect::<Result<Vec<_>>>()?;
+        let called = each.iter().flat_map(|files| files.iter()).filter(|file| is_called(&file.path, name));
+        Ok(distinct(called).into_iter().map(|file| file.path.clone()).collect())
+    }
+
+    /// The file that `name` stands for, if any. Its whole name counts before the end of one, and the right letter case
+    /// before another.
+    pub fn named(&self, kind: Kind, name: &str) -> Result<Option<PathBuf>> {
+        let wanted = PathBuf::from(name.replace('\\', "/"));
+        let is_whole = |file: &Found| file.name == wanted || file.name.with_extension("") == wanted;
+        let has_case = |file: &Found| file.path.ends_with(&wanted) || file.path.with_extension("").ends_with(&wanted);
+        for folder in self.folders() {
+            let files = folder.files(kind)?;
+            let mut called: Vec<_> = files.iter().filter(|file| is_called(&file.path, name)).collect();
+            for is_better in [&is_whole as &dyn Fn(&Found) -> bool, &has_case] {
+                if called.iter().any(|file| is_better(file)) {
+                    called.retain(|file| is_better(file));
+                }
+            }
+            match distinct(called)[..] {
+                [] => {}
+                [file] => return Ok(Some(file.path.clone())),
+                [first, second, ..] => bad_input!(
+                    "the {} {} could be {} or {}; write its folder and its ending too",
+                    kind.noun_and_flag().0,
+                    quote(name),
+                    first.path.display(),
+                    second.path.display()
+                ),
+            }
+        }
+        Ok(None)
+    }
+
+    /// As [`named`](Self::named), with an error if there is none. It reaches only what is listed, so the name may come
+    /// from anyone's prompt.
+    pub fn find(&self, kind: Kind, name: &str) -> Result<Location> {
+        if let Some(path) = self.named(kind, name)? {
+            return Ok(Location::file(path));
+        }
+        let ((noun, flag), subfolder, shown) = (kind.noun_and_flag(), kind.subfolders()[0], quote(name));
+        if self.folders().next().is_none() {
+            bad_input!(
+                "there is no {subfolder}/ to find {shown} in; give --model ComfyUI's models folder, or {flag} the file"
+            )
+        }
+        let stems = self.files(kind)?.into_iter().map(|file| file_name(&file.name.with_extension("")));
+        let advice = did_you_mean(name, stems).unwrap_or(format!("put it in {subfolder}/, or give {flag} its path"));
+        bad_input!("there is no {noun} {shown} in {}; {advice}", extra_paths::describe(self.folders()))
+    }
+
+    /// The file that an option names: by its path, its address on the hub, or its name.
+    pub fn locate(&self, kind: Kind, text: &str) -> Result<Location> {
+        let is_name = Path::new(text).is_relative() && !text.starts_with(['.', '~']) && !text.starts_with("hf:");
+        match Location::parse(text) {
+            Err(_) if is_name && self.folders().next().is_some() => self.find(kind, text),
+            location => location,
+        }
+    }
+}
+
+impl Found {
+    pub fn typed(&self) -> String {
+        self.name.with_extension("").iter().map(|part| part.to_string_lossy()).collect::<Vec<_>>().join("/")
+    }
+}
+
+/// Whether `name` is the file's, with or without its ending, after any of its folders, in any letter case.
+pub fn is_called(path: &Path, name: &str) -> bool {
+    let same = |ours: Option<&std::ffi::OsStr>, theirs: &str| {
+        let theirs = theirs.chars().flat_map(char::to_lowercase);
+        ours.is_some_and(|ours| ours.to_string_lossy().chars().flat_map(char::to_lowercase).eq(theirs))
+    };
+    let (mut parts, mut folders) = (name.rsplit(['/', '\\']), path.iter().rev().skip(1));
+    parts.next().is_some_and(|last| same(path.file_name(), last) || same(path.file_stem(), last))
+        && parts.all(|part| same(folders.next(), part))
+}
+
+/// Links often give one file several names.
+pub(crate) fn distinct<'a>(files: impl IntoIterator<Item = &'a Found>) -> Vec<&'a Found> {
+    let mut seen = BTreeSet::new();
+    files.into_iter().filter(|file| seen.insert(file.path.canonicalize().unwrap_or(file.path.clone()))).collect()
+}

@@ -1,0 +1,59 @@
+//! The one loop of every command that makes pictures. It saves each while the next is sampled.
+
+use std::sync::mpsc;
+
+use animaflow_job::Job;
+use animaflow_models::{Cancelled, Event};
+use anyhow::Result;
+
+use crate::engine::Engine;
+use crate::picture::Picture;
+
+/// Something that the engine is asked to make.
+pub trait Work: Send {
+    type Made: Send;
+
+    fn make(&self, engine: &mut Engine) -> Result<Self::Made>;
+}
+
+impl Work for &Job {
+    type Made = Picture;
+
+    fn make(&self, engine: &mut Engine) -> Result<Picture> {
+        engine.render(self)
+    }
+}
+
+impl Engine {
+    /// Makes each work on this thread, and has `finish` take its outcome on a second, in order and without waiting for
+    /// the next work to arrive. Cancelling, or an error from `finish`, ends the loop once what was made is finished.
+    pub fn run<W: Work>(
+        &mut self,
+        works: impl IntoIterator<Item = W>,
+        mut finish: impl FnMut(W, Result<W::Made>) -> Result<()> + Send,
+    ) -> Result<()> {
+        let (works, observer) = (works.into_iter(), self.observer.clone());
+        let total = works.size_hint().1;
+        let count = |done| total.inspect(|&total| observer.event(Event::Pictures { done, total }));
+        // No buffer: one picture is being saved and one sampled, however slow the disk is.
+        let (sender, receiver) = mpsc::sync_channel(0);
+        std::thread::scope(|scope| {
+            let finisher = scope.spawn(move || receiver.into_iter().try_for_each(|(work, made)| finish(work, made)));
+            let mut ended = Ok(());
+            for (done, work) in works.enumerate() {
+                count(done);
+                let made = work.make(self);
+                if made.as_ref().is_err_and(|error| error.is::<Cancelled>()) {
+                    ended = made.map(drop);
+                    break;
+                }
+                if sender.send((work, made)).is_err() {
+                    break;
+                }
+            }
+            drop(sender);
+            total.and_then(count);
+            finisher.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(ended)
+        })
+    }
+}

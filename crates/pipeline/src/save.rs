@@ -1,0 +1,153 @@
+//! The one way in which a picture becomes files: whole or not at all, and never over one that must stay.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use animaflow_files::codec::{self, Encoding, Extras, Format};
+use animaflow_files::{bad_input, disk, naming};
+use animaflow_job::Job;
+use animaflow_models::Observer;
+use anyhow::Result;
+use image::DynamicImage;
+
+use crate::sidecar::Sidecar;
+
+/// Exif has 64 KiB in a JPEG, and the prompts stand in it twice, once in UTF-16.
+const MOST_JPEG_PROMPT_BYTES: usize = 16_000;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SaveOptions {
+    /// Replace a file of that name. Otherwise the new one gets a number.
+    pub overwrite: bool,
+    /// Write the latent beside the picture.
+    pub latent: bool,
+    /// Write each step beside it. The engine has to [keep](crate::Engine::keeps_steps) them.
+    pub steps: bool,
+    /// Write nothing but the pixels into the file.
+    pub no_metadata: bool,
+    /// The ending of a file's name overrules its format.
+    pub encoding: Encoding,
+}
+
+impl SaveOptions {
+    pub fn sidecars(self) -> impl Iterator<Item = Sidecar> {
+        Sidecar::ALL.into_iter().filter(move |&kind| if kind == Sidecar::Latent { self.latent } else { self.steps })
+    }
+
+    /// Finds, before the picture is made, what would keep it from being written in this format.
+    pub fn check(self, job: &Job, format: Format) -> Result<()> {
+        let is_long = job.prompt.len() + job.negative.len() > MOST_JPEG_PROMPT_BYTES;
+        if format == Format::Jpeg && !self.no_metadata && is_long {
+            bad_input!(
+                "a JPEG holds {MOST_JPEG_PROMPT_BYTES} bytes of prompts; use png or webp, or give --no-metadata"
+            );
+        }
+        format.check_size(job.final_size())
+    }
+}
+
+/// All that goes into a picture's files.
+pub struct Contents {
+    pub pixels: DynamicImage,
+    /// The ICC profile of the pixels.
+    pub profile: Option<Vec<u8>>,
+    pub texts: Vec<(&'static str, String)>,
+    pub sidecars: Vec<(Sidecar, Vec<u8>)>,
+}
+
+pub struct Encoded {
+    pub picture: Vec<u8>,
+    pub sidecars: Vec<(Sidecar, Vec<u8>)>,
+}
+
+/// What a run's folder adds to saving. A single picture has none, `()`.
+pub trait Ledger {
+    /// Whether the file there is this picture's own, from an earlier try, and so may be replaced.
+    fn owns(&self, _: &Path) -> bool {
+        false
+    }
+
+    /// Hears of the name before any file is written under it, and may give a folder for the unfinished files.
+    fn will_write(&mut self, _: &Path) -> Result<Option<PathBuf>> {
+        Ok(None)
+    }
+}
+
+impl Ledger for () {}
+
+pub struct Saver {
+    pub options: SaveOptions,
+    observer: Arc<dyn Observer>,
+    /// The files that not even `overwrite` replaces, by their canonical paths.
+    needed: Mutex<HashSet<PathBuf>>,
+}
+
+impl Saver {
+    pub fn new(options: SaveOptions, observer: Arc<dyn Observer>) -> Self {
+        Self { options, observer, needed: Mutex::default() }
+    }
+
+    /// Keeps `overwrite` from replacing these files, which the command still needs.
+    pub fn protect<'a>(&self, paths: impl IntoIterator<Item = &'a Path>) {
+        if self.options.overwrite {
+            let paths = paths.into_iter().collect::<HashSet<_>>().into_iter().flat_map(Path::canonicalize);
+            self.needed.lock().unwrap_or_else(PoisonError::into_inner).extend(paths);
+        }
+    }
+
+    /// In the format that the name's ending asks for. The user is told what that cannot hold.
+    pub fn encode(&self, Contents { pixels, profile, texts, sidecars }: Contents, path: &Path) -> Result<Encoded> {
+        let encoding = self.options.encoding.for_name(path);
+        encoding.format.would_lose(&pixels).inspect(|loss| self.observer.notice(loss));
+        let texts = if self.options.no_metadata { &[] } else { &texts[..] };
+        Ok(Encoded {
+            picture: codec::encode(&pixels, encoding, Extras { profile: profile.as_deref(), texts })?,
+            sidecars,
+        })
+    }
+
+    /// Writes the files, and gives the name that the picture got: `wanted`, or a numbered one if that is taken.
+    pub fn save(&self, encoded: &Encoded, wanted: &Path, ledger: &mut impl Ledger) -> Result<PathBuf> {
+        let (mut path, mut number) = (wanted.to_owned(), 1);
+        while !self.try_name(encoded, &path, ledger)? {
+            number += 1;
+            path = naming::numbered(wanted, number);
+        }
+        if number > 1 && self.options.overwrite {
+            let (wanted, path) = (wanted.display(), path.display());
+            self.observer.notice(&format!("this command still needs {wanted}, so the new picture is {path}"));
+        }
+        Ok(path)
+    }
+
+    fn try_name(&self, encoded: &Encoded, path: &Path, ledger: &mut impl Ledger) -> Result<bool> {
+        let sidecar = |kind| encoded.sidecars.iter().find(|(own, _)| *own == kind).map(|(_, bytes)| bytes);
+        // A sidecar that is not written counts too, since an old one would be taken for the new picture's.
+        let sidecars = Sidecar::ALL.map(|kind| (kind.beside(path), sidecar(kind)));
+        let mut files = Vec::new();
+        for (file, bytes) in [(path.to_owned(), Some(&encoded.picture))].into_iter().chain(sidecars) {
+            let is_taken = file.symlink_metadata().is_ok();
+            if is_taken && !(self.options.overwrite && !self.is_needed(&file) || ledger.owns(&file)) {
+                return Ok(false);
+            }
+            files.push((file, bytes, is_taken));
+        }
+        let staging = ledger.will_write(path)?;
+        for (file, bytes, is_taken) in files {
+            match bytes {
+                // Another process has taken the name meanwhile.
+                Some(bytes) if !disk::write(&file, bytes, is_taken, staging.as_deref())? => {
+                    return self.try_name(encoded, path, ledger);
+                }
+                None if is_taken && self.options.overwrite => disk::remove(&file)?,
+                _ => {}
+            }
+        }
+        Ok(true)
+    }
+
+    fn is_needed(&self, path: &Path) -> bool {
+        path.canonicalize().is_ok_and(|path| self.needed.lock().unwrap_or_else(PoisonError::into_inner).contains(&path))
+    }
+}

@@ -1,0 +1,286 @@
+//! One setting and the values that it takes. What can be listed is read from the table of options.
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+
+use animaflow_files::{Blame, bad_input};
+use animaflow_job::options::{Group, Kind};
+use animaflow_job::{Options, Setting};
+use anyhow::{Context, Result};
+
+use crate::report::{Dimension, Role};
+use crate::values::{check_count, items};
+
+/// A shared beginning of this many bytes is left out of labels.
+const LONG_PREFIX: usize = 24;
+const LONGEST_LABEL: usize = 160;
+/// Among a line's texts, it marks one whose wildcards are still to be drawn.
+const DRAWN: &str = "wildcards=random";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Target {
+    Setting(Setting),
+    /// A phrase of the prompt or the negative, which is the first value.
+    Phrase,
+    /// The lines of a prompt file. Each text is `SETTING=VALUE`.
+    Lines,
+    /// The strength of the last LoRA on the axis of LoRAs.
+    Strength,
+}
+
+/// A setting that does not vary is an axis of one value.
+#[derive(Clone, Debug)]
+pub struct Axis {
+    pub target: Target,
+    /// Each has one text, or several for a repeatable setting or a line.
+    pub values: Vec<Vec<String>>,
+}
+
+/// Slower axes change less often, in the work and on the sheet.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank {
+    /// Methods come last, so that those which share a reference stand together.
+    is_method: bool,
+    cost: Cost,
+    is_steps: bool,
+    listed: Setting,
+}
+
+/// What a change takes, the most first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Cost {
+    Loading,
+    Merging,
+    NewPrompt,
+    NewPhrase,
+    Nothing,
+}
+
+impl Axis {
+    /// Each stack is one value, or several if it holds lists or ranges.
+    pub fn of(setting: Setting, stacks: &[Vec<String>]) -> Result<Self> {
+        let (mut values, none) = (Vec::new(), ["none".to_owned()]);
+        for stack in stacks {
+            let mut crossed = vec![Vec::new()];
+            // An empty stack has to hide the list of a lower layer, such as a PNG's.
+            let is_empty = setting.repeatable && stack.iter().all(|text| text.trim().is_empty());
+            for text in if is_empty { &none[..] } else { stack } {
+                let items = items(setting, text).context(setting.name).blame_input()?;
+                check_count(setting.name, crossed.len().saturating_mul(items.len())).blame_input()?;
+                items.iter().try_for_each(|item| Options::default().set(setting, item))?;
+                let longer = |stack: &Vec<String>| {
+                    Vec::from_iter(items.iter().map(|item| [stack, &[item.clone()][..]].concat()))
+                };
+                crossed = crossed.iter().flat_map(longer).collect();
+            }
+            values.extend(crossed);
+            check_count(setting.name, values.len()).blame_input()?;
+        }
+        if values.is_empty() {
+            bad_input!("{}: the list is empty; give a value, or leave the setting out", setting.name);
+        }
+        Ok(Self { target: Target::Setting(setting), values })
+    }
+
+    /// The phrase as it stands, and then each text in its place.
+    pub fn phrase(phrase: &str, others: &[String]) -> Result<Self> {
+        if phrase.is_empty() || others.is_empty() {
+            bad_input!("replace needs a phrase and what to put in its place, as in --replace red --with blue");
+        }
+        let texts = [phrase].into_iter().chain(others.iter().map(String::as_str).filter(|other| *other != phrase));
+        Ok(Self { target: Target::Phrase, values: texts.map(|text| vec![text.to_owned()]).collect() })
+    }
+
+    /// Each line comes with whether its wildcards are still to be drawn.
+    pub fn lines(lines: &[(Options, bool)]) -> Self {
+        let texts = |(line, is_drawn): &(Options, bool)| {
+            let pairs = line.pairs().into_iter().map(|(setting, text)| format!("{}={text}", setting.name));
+            pairs.chain(is_drawn.then(|| DRAWN.to_owned())).collect()
+        };
+        Self { target: Target::Lines, values: lines.iter().map(texts).collect() }
+    }
+
+    /// The axis of files and that of strengths, if this is an axis of LoRAs on which each file has each strength.
+    pub fn split_strengths(&self) -> Option<[Self; 2]> {
+        let (mut files, mut strengths, mut pairs) = (Vec::new(), Vec::new(), HashSet::new());
+        let (mut known_files, mut known_strengths) = (HashSet::new(), HashSet::new());
+        for stack in self.values.iter().filter(|_| self.target == Target::Setting(Setting::Lora)) {
+            let (last, others) = stack.split_last()?;
+            let (file, strength) = match last.rsplit_once(':').filter(|(_, strength)| strength.parse::<f64>().is_ok()) {
+                Some((file, strength)) => (file, Some(strength)),
+                None => (is_none(last).then_some(last.as_str())?, None),
+            };
+            let file = [others, &[file.to_owned()]].concat();
+            strengths.extend(
+                strength.filter(|strength| known_strengths.insert(*strength)).map(|text| vec![text.to_owned()]),
+            );
+            pairs.extend(strength.map(|strength| (file.clone(), strength)));
+            files.extend(known_files.insert(file.clone()).then_some(file));
+        }
+        let with_strength = files.iter().filter(|stack| !stack.last().is_some_and(|last| is_none(last))).count();
+        (strengths.len() > 1 && pairs.len() == with_strength * strengths.len()).then_some([
+            Self { target: self.target, values: files },
+            Self { target: Target::Strength, values: strengths },
+        ])
+    }
+
+    /// Sets what a value says.
+    pub fn put(&self, index: usize, options: &mut Options) -> Result<()> {
+        self.values[index].iter().try_for_each(|text| match (self.target, text.split_once('=')) {
+            (Target::Setting(setting), _) => options.set(setting, text),
+            (Target::Lines, Some((name, value))) if text != DRAWN => options.set(Setting::named(name)?, value),
+            _ => Ok(()),
+        })
+    }
+
+    pub fn options(&self, index: usize) -> Result<Options> {
+        let mut options = Options::default();
+        self.put(index, &mut options).map(|()| options)
+    }
+
+    /// Whether this line's wildcards are drawn from each picture's seed.
+    pub fn is_drawn(&self, index: usize) -> bool {
+        self.values[index].iter().any(|text| text == DRAWN)
+    }
+
+    /// The lines of a prompt file take the place of the prompt.
+    pub fn setting(&self) -> Option<Setting> {
+        match self.target {
+            Target::Setting(setting) => Some(setting),
+            Target::Lines => Some(Setting::Prompt),
+            Target::Phrase | Target::Strength => None,
+        }
+    }
+
+    fn is_text(&self) -> bool {
+        self.target == Target::Phrase || self.setting().is_some_and(|setting| setting.kind == Kind::Text)
+    }
+
+    pub fn varies(&self) -> bool {
+        self.values.len() > 1
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self.target {
+            Target::Setting(setting) => setting.name,
+            Target::Phrase => "phrase",
+            Target::Lines => "prompt",
+            Target::Strength => "strength",
+        }
+    }
+
+    pub fn rank(&self, role: Role) -> Rank {
+        let cost = match self.target {
+            Target::Strength => Cost::Merging,
+            Target::Setting(setting) if setting.group == Group::Model => Cost::Loading,
+            Target::Phrase => Cost::NewPhrase,
+            _ if self.is_text() => Cost::NewPrompt,
+            _ => Cost::Nothing,
+        };
+        let listed = self.setting().unwrap_or(Setting::Prompt);
+        Rank { is_method: role == Role::Method, cost, is_steps: listed == Setting::Steps, listed }
+    }
+
+    /// A line goes by its prompt and, where that does not tell it from another, by all that it says.
+    fn written(&self) -> Vec<String> {
+        if self.target != Target::Lines {
+            return self.values.iter().map(|stack| stack.join(" + ")).collect();
+        }
+        let prompt = |line: &Vec<String>| {
+            line.iter().find_map(|text| text.strip_prefix("prompt=")).unwrap_or_default().to_owned()
+        };
+        let mut uses = HashMap::new();
+        self.values.iter().for_each(|line| *uses.entry(prompt(line)).or_insert(0) += 1);
+        let others = |line: &Vec<String>| {
+            Vec::from_iter(line.iter().filter(|text| !text.starts_with("prompt=") && *text != DRAWN).cloned())
+                .join(", ")
+        };
+        let label =
+            |line| if uses[&prompt(line)] > 1 { format!("{} ({})", prompt(line), others(line)) } else { prompt(line) };
+        self.values.iter().map(label).collect()
+    }
+
+    pub fn dimension(&self, name: String, role: Role) -> Dimension {
+        let mut values = self.written();
+        let file_name = |text: &String| Path::new(text).file_name().unwrap_or_default().to_string_lossy().into_owned();
+        if matches!(self.target, Target::Setting(setting) if setting.is_path()) {
+            let names = self.values.iter().map(|stack| Vec::from_iter(stack.iter().map(file_name)).join(" + "));
+            let names: Vec<_> = names.map(|name| name.replace(".safetensors", "")).collect();
+            if names.iter().collect::<HashSet<_>>().len() == names.len() {
+                values = names;
+            }
+        }
+        let shared = shared_beginning(&values);
+        let shorten = |label: &String| {
+            let rest = &label[shared..];
+            let kept = &rest[..rest.floor_char_boundary(LONGEST_LABEL)];
+            let [before, after] = [shared > 0, kept.len() < rest.len()].map(|is_cut| if is_cut { "…" } else { "" });
+            match self.is_text() {
+                true => format!("“{before}{kept}{after}”"),
+                false => format!("{before}{kept}{after}"),
+            }
+        };
+        let title = if matches!(self.setting(), Some(Setting::Sampler | Setting::Prompt)) {
+            String::new()
+        } else {
+            name.clone()
+        };
+        Dimension { name, setting: self.setting(), title, role, labels: values.iter().map(shorten).collect(), values }
+    }
+}
+
+pub fn is_none(lora: &str) -> bool {
+    lora.trim().eq_ignore_ascii_case("none")
+}
+
+/// The length of the whole words that all labels begin with, if that is long.
+fn shared_beginning(labels: &[String]) -> usize {
+    let first = &labels[0];
+    let common = |label: &String| first.bytes().zip(label.bytes()).take_while(|(a, b)| a == b).count();
+    let length = first.floor_char_boundary(labels.iter().map(common).min().unwrap_or(0));
+    first[..length].rfind([' ', '/']).map(|at| at + 1).filter(|&length| length >= LONG_PREFIX).unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn axis(name: &str, texts: &[&str]) -> Result<Axis> {
+        Axis::of(Setting::named(name)?, &Vec::from_iter(texts.iter().map(|text| vec![text.to_string()])))
+    }
+
+    #[test]
+    fn commas_split_numbers_and_names_only() {
+        let cases: [(_, _, &[&str]); 9] = [
+            ("steps", "4, 8..12:2,", &["4", "8", "10", "12"]),
+            ("sampler", "euler,flow_wls_5:gamma=0.7", &["euler", "flow_wls_5:gamma=0.7"]),
+            ("size", "16x16,32x16", &["16x16", "32x16"]),
+            ("negative", "blurry, 1..3", &["blurry, 1..3"]),
+            ("dit", "a,b.safetensors", &["a,b.safetensors"]),
+            ("lora", "a,b.safetensors", &["a,b.safetensors"]),
+            ("lora", "hf:a/b/c:-1,0..1:0.5", &["hf:a/b/c:-1", "hf:a/b/c:0", "hf:a/b/c:0.5", "hf:a/b/c:1"]),
+            ("lora", "", &["none"]),
+            ("sigmas", "1,0.5,0", &["1,0.5,0"]),
+        ];
+        for (name, text, values) in cases {
+            assert_eq!(axis(name, &[text]).unwrap().values.concat(), values);
+        }
+    }
+
+    #[test]
+    fn every_value_is_checked() {
+        for (name, text, words) in [("steps", "4,0", "\"0\""), ("cfg", "5..1", "empty"), ("seed", ",", "empty")] {
+            let error = axis(name, &[text]).unwrap_err();
+            assert!(animaflow_files::is_bad_input(&error) && format!("{error:#}").contains(words), "{error:#}");
+        }
+    }
+
+    #[test]
+    fn labels_keep_what_differs() {
+        let labels = |name, texts: &[&str]| axis(name, texts).unwrap().dimension(String::new(), Role::Repeat).labels;
+        let prompts = ["masterpiece, best quality, a cat", "masterpiece, best quality, a cow"];
+        assert_eq!(labels("prompt", &prompts), ["“…cat”", "“…cow”"]);
+        assert_eq!(labels("dit", &["/home/me/a.safetensors", "b.gguf"]), ["a", "b.gguf"]);
+        assert_eq!(labels("dit", &["one/a.gguf", "two/a.gguf"]), ["one/a.gguf", "two/a.gguf"]);
+    }
+}

@@ -1,0 +1,27 @@
+//! Crossing settings, scoring the pictures against a reference, and reporting on them.
+//!
+//! A [`Sweep`] is what the user asked for, and a [`Plan`] its checked jobs.
+
+mod axis;
+mod config;
+mod estimate;
+mod existing;
+mod grid;
+mod phrases;
+mod plan;
+mod range;
+mod reference;
+pub mod report;
+mod running;
+pub mod score;
+mod stored;
+mod sweep;
+#[cfg(test)]
+mod tests;
+mod values;
+mod work;
+
+pub use self::existing::Scoring;
+pub use self::plan::Plan;
+pub use self::reference::Reference;
+pub use self::sweep::Sweep;

@@ -1,0 +1,145 @@
+//! `report.html`: plots, means and the grids of pictures, in one file that loads nothing from elsewhere.
+
+use std::collections::HashMap;
+
+use animaflow_batch::run::Status;
+use animaflow_batch::viewer::{self, Card, Packed};
+use animaflow_files::codec::{self, Encoding, Extras, Format, Quality};
+use anyhow::Result;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use minijinja::{Environment, Value, context};
+use rayon::prelude::*;
+
+use super::layout::{Layout, Row, Tile};
+use super::plot::{Cost, plot};
+use super::summary::{Estimate, Panel, Point, Series};
+use super::thumbnails::Thumbnails;
+use super::{Results, rounded};
+use crate::score::Metric;
+
+const MOST_PANELS: usize = 32;
+/// As many as the template has distinct styles for.
+const MOST_SERIES: usize = 40;
+const MOST_FAILURES: usize = 50;
+const JPEG_QUALITY: u8 = 90;
+
+pub fn page(results: &Results, panels: &[Panel], layout: &Layout) -> Result<String> {
+    let (mut cards, mut numbers) = (Vec::new(), HashMap::new());
+    for entry in
+        layout.sheets.iter().flat_map(|sheet| &sheet.rows).flat_map(|row| &row.tiles).filter_map(|tile| tile.entry)
+    {
+        if let (Some(made), false) = (results.entries[entry].made(), numbers.contains_key(&entry)) {
+            numbers.insert(entry, cards.len());
+            cards.push(Card::of_job(results.folder, results.entries[entry].job, made)?);
+        }
+    }
+    let sheets = layout.sheets.iter().map(|sheet| {
+        let thumbnails = Thumbnails::read(sheet)?;
+        let rows = sheet
+            .rows
+            .par_iter()
+            .map(|row| gallery_row(results, row, &thumbnails, &numbers))
+            .collect::<Result<Vec<_>>>()?;
+        Ok(context! { head => sheet.head.join(", "), columns => sheet.columns.clone(), rows })
+    });
+    let failures = results.entries.iter().filter_map(|entry| {
+        let Status::Failed(error) = &entry.status else { return None };
+        Some(format!("{}, {} steps, seed {}: {error}", entry.job.sampler, entry.job.steps(), entry.job.seed))
+    });
+    let axes = results.dimensions.iter().map(|axis| (axis.name.clone(), axis.values.clone()));
+    let is_measured = |metric: Metric| results.entries.iter().any(|entry| entry.scores.get(metric).is_some());
+    let metrics: Vec<_> =
+        results.metrics.iter().copied().enumerate().filter(|&(_, metric)| is_measured(metric)).collect();
+    let page = context! {
+        title => results.title(),
+        viewer => viewer::parts(&Packed::new(&cards), include_str!("report.js"))?,
+        settings => Vec::from_iter(results.shared_settings().into_iter().map(|(setting, value)| (setting.name, value))),
+        axes => axes.collect::<Value>(),
+        reference => &results.reference,
+        gaps => results.gaps(),
+        failures => failures.take(MOST_FAILURES).collect::<Value>(),
+        metrics => metrics.iter().map(|(_, metric)| metric.title()).collect::<Value>(),
+        panels => panels.iter().take(MOST_PANELS).map(|each| panel(each, &metrics)).collect::<Value>(),
+        is_cut => panels.len() > MOST_PANELS || panels.iter().any(|panel| panel.series.len() > MOST_SERIES),
+        sheets => sheets.collect::<Result<Vec<_>>>()?,
+        note => layout.note.clone(),
+    };
+    // The name's ending turns on the escaping of every value.
+    Ok(Environment::new().render_named_str("report.html", include_str!("report.html"), page)?)
+}
+
+fn panel(panel: &Panel, metrics: &[(usize, Metric)]) -> Value {
+    let series = &panel.series[..panel.series.len().min(MOST_SERIES)];
+    let plots = metrics.iter().map(|&(column, metric)| {
+        let plots =
+            [Cost::Evaluations, Cost::Seconds].into_iter().filter_map(|cost| plot(series, metric, column, cost));
+        context! { title => metric.title(), plots => plots.collect::<Value>() }
+    });
+    let row = |point: &Point| {
+        context! {
+            steps => point.steps,
+            pictures => point.pictures,
+            evaluations => (point.evaluations as f32).to_string(),
+            seconds => format!("{:.2}", point.seconds),
+            scores => metrics.iter().map(|&(column, metric)| score(metric, point.estimates[column])).collect::<Value>(),
+        }
+    };
+    let describe = |series: &Series| {
+        let rows: Value = series.points.iter().map(row).collect();
+        context! { name => &series.name, is_stochastic => series.is_stochastic, rows }
+    };
+    let baselines = series.iter().flat_map(|series| &series.points).filter_map(|point| point.baseline.as_ref());
+    let baseline =
+        baselines.clone().next().map(|first @ (name, steps)| match baselines.clone().all(|each| each == first) {
+            true => format!("{name} at {steps} steps"),
+            false => format!("{name} at the same steps"),
+        });
+    context! {
+        title => &panel.title,
+        baseline,
+        series => series.iter().map(describe).collect::<Value>(),
+        metrics => plots.collect::<Value>(),
+    }
+}
+
+fn score(metric: Metric, estimate: Option<Estimate>) -> Value {
+    let comparison = estimate.and_then(|estimate| estimate.comparison).map(|comparison| {
+        let number = |value: f64| match metric {
+            Metric::LatentError | Metric::Lpips if value >= 1000.0 => format!("{value:.1e}"),
+            Metric::LatentError | Metric::Lpips => format!("{value:.2}"),
+            Metric::Ssim => format!("{value:+.4}"),
+            Metric::Psnr | Metric::ClipScore => format!("{value:+.2}"),
+        };
+        let interval = comparison.interval.map(|[low, high]| format!(" [{}, {}]", number(low), number(high)));
+        format!(
+            "{}{}{}",
+            if metric.is_distance() { "×" } else { "" },
+            number(comparison.value),
+            interval.unwrap_or_default()
+        )
+    });
+    context! { mean => estimate.map(|estimate| rounded(metric, estimate.mean)), comparison }
+}
+
+fn gallery_row(results: &Results, row: &Row, thumbnails: &Thumbnails, cards: &HashMap<usize, usize>) -> Result<Value> {
+    let tile = |tile: &Tile| -> Result<Value> {
+        let Some(picture) = thumbnails.get(tile) else { return Ok(context! { caption => tile.caption.clone() }) };
+        let encoding = Encoding { format: Format::Jpeg, quality: Quality(JPEG_QUALITY) };
+        let jpeg = codec::encode(&picture.clone().into(), encoding, Extras::default())?;
+        let entry = tile.entry.map(|entry| &results.entries[entry]);
+        let file = entry.and_then(|entry| Some(entry.made()?.file.as_str()));
+        let reference = entry.and_then(|entry| results.entries[entry.reference?].made());
+        Ok(context! {
+            card => tile.entry.and_then(|entry| cards.get(&entry).copied()),
+            link => file.map(viewer::link),
+            reference => reference.map(|made| viewer::link(&made.file)),
+            jpeg => Value::from_safe_string(STANDARD.encode(jpeg)),
+            width => picture.width(),
+            height => picture.height(),
+            file,
+            caption => tile.caption.clone(),
+        })
+    };
+    Ok(context! { head => row.head.clone(), tiles => row.tiles.iter().map(tile).collect::<Result<Vec<_>>>()? })
+}

@@ -1,0 +1,94 @@
+//! `results.csv` and `summary.csv`.
+
+use std::path::is_separator;
+
+use animaflow_batch::spreadsheet::{csv_line, text_cell};
+use animaflow_job::{Job, Setting};
+use anyhow::Result;
+
+use super::summary::Panel;
+use super::{Entry, Results};
+
+/// The first settings of a row. Scripts may count on their places; the others follow.
+const LEADING: [Setting; 11] = {
+    use Setting::*;
+    [Sampler, Steps, Cfg, Seed, Scheduler, Shift, Size, Model, Lora, Prompt, Negative]
+};
+
+pub fn score_cell(value: Option<f64>) -> String {
+    value.map(|value| (value as f32).to_string()).unwrap_or_default()
+}
+
+/// A row for each finished picture.
+pub fn results(results: &Results) -> Result<String> {
+    let settings: Vec<_> =
+        LEADING.into_iter().chain(Job::column_settings().filter(|name| !LEADING.contains(name))).collect();
+    let dimensions = results.dimensions.iter().enumerate();
+    let others: Vec<_> =
+        dimensions.filter(|(_, axis)| axis.setting.is_none_or(|setting| !settings.contains(&setting))).collect();
+    let (numbers, words) = settings.split_at(4);
+    let names = numbers
+        .iter()
+        .map(|setting| setting.name)
+        .chain(["nfe", "seconds"])
+        .chain(results.metrics.iter().map(|metric| metric.key()));
+    let names = names.chain(["file", "reference"]).chain(words.iter().map(|setting| setting.name));
+    let mut table = csv_line(names.chain(others.iter().map(|(_, axis)| axis.name.as_str())).map(str::to_owned))?;
+    for (entry, place) in results.pictures() {
+        let Some(made) = entry.made() else { continue };
+        let settings = entry.job.columns();
+        let setting = |&name: &Setting| match (name, results.written(name, place)) {
+            // Files in two folders may have one name.
+            (Setting::Model, Some(name)) => text_cell(name),
+            (_, Some(paths)) if paths.contains(is_separator) && name.is_path() => text_cell(paths),
+            _ => settings.iter().find(|(key, _)| *key == name).map(|(_, value)| text_cell(value)).unwrap_or_default(),
+        };
+        let mut row: Vec<_> = numbers.iter().map(setting).collect();
+        row.extend([made.evaluations.to_string(), score_cell(entry.seconds())]);
+        row.extend(results.metrics.iter().map(|&metric| score_cell(entry.scores.get(metric))));
+        row.extend([made.file.clone(), text_cell(&reference(results, entry).unwrap_or_default())]);
+        row.extend(words.iter().map(setting));
+        for (index, axis) in &others {
+            let applies = !results.ignores(*index, place);
+            row.push(if applies { text_cell(&axis.values[place[*index]]) } else { String::new() });
+        }
+        table += &csv_line(row)?;
+    }
+    Ok(table)
+}
+
+fn reference(results: &Results, entry: &Entry) -> Option<String> {
+    match &results.reference_file {
+        Some(path) => Some(path.file_name()?.to_string_lossy().into_owned()),
+        None => Some(results.entries[entry.reference?].made()?.file.clone()),
+    }
+}
+
+/// A row for each point of the plots.
+pub fn summary(results: &Results, panels: &[Panel]) -> Result<String> {
+    let names = ["group", "method", "steps", "pictures", "nfe", "seconds", "baseline", "baseline_steps"];
+    let scores = results.metrics.iter().flat_map(|metric| {
+        let kind = if metric.is_distance() { "_ratio" } else { "_difference" };
+        ["", kind, &format!("{kind}_low"), &format!("{kind}_high")].map(|ending| format!("{}{ending}", metric.key()))
+    });
+    let mut table = csv_line(names.map(str::to_owned).into_iter().chain(scores))?;
+    for (panel, series) in panels.iter().flat_map(|panel| panel.series.iter().map(move |series| (panel, series))) {
+        for point in &series.points {
+            let mut row = vec![text_cell(&panel.title), text_cell(&series.name)];
+            row.extend([point.steps, point.pictures].map(|count| count.to_string()));
+            row.extend([point.evaluations, point.seconds].map(Some).map(score_cell));
+            row.extend(
+                point.baseline.as_ref().map(|(name, steps)| [text_cell(name), steps.to_string()]).unwrap_or_default(),
+            );
+            for estimate in &point.estimates {
+                let comparison = estimate.and_then(|estimate| estimate.comparison);
+                let end = |end: usize| Some(comparison?.interval?[end]);
+                let values =
+                    [estimate.map(|estimate| estimate.mean), comparison.map(|found| found.value), end(0), end(1)];
+                row.extend(values.map(score_cell));
+            }
+            table += &csv_line(row)?;
+        }
+    }
+    Ok(table)
+}

@@ -1,0 +1,142 @@
+//! The sweep that a folder keeps, so that it can go on without its command.
+
+use std::path::{Path, PathBuf};
+
+use animaflow_batch::run::RunFolder;
+use animaflow_files::{Blame, disk, text};
+use animaflow_job::{Config, Options, Setting, Wildcards};
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::axis::{Axis, Target};
+use crate::reference::Reference;
+use crate::score::{ClipSource, Networks};
+use crate::sweep::Sweep;
+
+const FILE: &str = "sweep.json";
+/// 2 added wildcards.
+const FORMAT: u32 = 2;
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    format: u32,
+    /// Where relative paths count from.
+    started_in: PathBuf,
+    /// Each a setting's name, `phrase` or `lines`, with its values.
+    axes: Vec<(String, Vec<Vec<String>>)>,
+    /// Format 1 has none: its prompts are plain text.
+    wildcards: Option<Wildcards>,
+    #[serde(default)]
+    wildcard_folders: Vec<PathBuf>,
+    reference: Option<Reference>,
+    reference_with: Vec<(String, String)>,
+    lpips: Option<PathBuf>,
+    clip: bool,
+    clip_model: Option<PathBuf>,
+    rows: Option<String>,
+    columns: Option<String>,
+    /// The config file's place and text, since editing it later must not change this sweep.
+    config: (PathBuf, String),
+}
+
+impl Sweep {
+    pub(super) fn store_in(&self, folder: &RunFolder, config: &Config) -> Result<()> {
+        let axis = |axis: &Axis| {
+            (if axis.target == Target::Lines { "lines" } else { axis.name() }.to_owned(), axis.values.clone())
+        };
+        let stored = Stored {
+            format: FORMAT,
+            started_in: std::env::current_dir()?,
+            axes: self.axes.iter().map(axis).collect(),
+            wildcards: Some(self.wildcards.unwrap_or_default()),
+            wildcard_folders: self.wildcard_folders.clone(),
+            reference: self.reference.clone(),
+            reference_with: self
+                .reference_with
+                .pairs()
+                .into_iter()
+                .map(|(setting, text)| (setting.name.to_owned(), text))
+                .collect(),
+            lpips: self.networks.lpips.clone(),
+            clip: self.networks.clip.is_some(),
+            clip_model: if let Some(ClipSource::Folder(path)) = &self.networks.clip {
+                Some(path.clone())
+            } else {
+                None
+            },
+            rows: self.rows.clone(),
+            columns: self.columns.clone(),
+            config: (config.path.clone(), config.text.clone()),
+        };
+        disk::replace(&folder.state(FILE), &serde_json::to_vec(&stored)?)
+    }
+
+    /// `None` if the folder keeps none, as those of the first release do not.
+    pub(super) fn stored_in(folder: &RunFolder) -> Result<Option<(Self, Config)>> {
+        let path = folder.state(FILE);
+        let Some(json) = text::read_stored(&path, FORMAT)? else { return Ok(None) };
+        let damaged = || format!("{} is damaged; give the sweep's whole command again", path.display());
+        serde_json::from_slice(&json)
+            .map_err(Into::into)
+            .and_then(Stored::open)
+            .map(Some)
+            .with_context(damaged)
+            .blame_input()
+    }
+}
+
+impl Stored {
+    fn open(self) -> Result<(Sweep, Config)> {
+        let is_elsewhere = std::env::current_dir().is_ok_and(|here| here != self.started_in);
+        // Whatever is not there is a name to search for, or has moved along with the user.
+        let place = |path: &Path| {
+            Some(self.started_in.join(path)).filter(|there| is_elsewhere && there.exists()).unwrap_or(path.to_owned())
+        };
+        let value = |name: &str, text: &str| match Setting::find(name).is_some_and(Setting::is_path) {
+            true => {
+                let ends = text.match_indices(':').map(|(at, _)| at).filter(|&at| at > 0).chain([text.len()]);
+                let moved = ends
+                    .rev()
+                    .map(|end| (place(text[..end].as_ref()), end))
+                    .find(|(path, end)| *path != Path::new(&text[..*end]));
+                moved.map_or(text.to_owned(), |(path, end)| format!("{}{}", path.display(), &text[end..]))
+            }
+            false => text.to_owned(),
+        };
+        let mut axes = Vec::new();
+        for (name, mut values) in self.axes.clone() {
+            ensure!(!values.is_empty() && values.iter().all(|texts| !texts.is_empty()), "{name} has no value");
+            let target = match name.as_str() {
+                "lines" => Target::Lines,
+                "phrase" if !values[0][0].is_empty() => Target::Phrase,
+                name => Target::Setting(Setting::named(name)?),
+            };
+            for text in values.iter_mut().flatten() {
+                *text = match text.split_once('=').filter(|_| target == Target::Lines) {
+                    Some((name, text)) => format!("{name}={}", value(name, text)),
+                    None => value(&name, text),
+                };
+            }
+            axes.push(Axis { target, values });
+        }
+        let clip_model = self.clip_model.as_deref().map(place).map(ClipSource::Folder);
+        let sweep = Sweep {
+            axes,
+            wildcards: self.wildcards.or(Some(Wildcards::Off)),
+            wildcard_folders: self.wildcard_folders.iter().map(|folder| place(folder)).collect(),
+            reference: self
+                .reference
+                .map(|kept| if let Reference::Picture(path) = kept { Reference::Picture(place(&path)) } else { kept }),
+            reference_with: Options::from_pairs(
+                self.reference_with.iter().map(|(name, text)| (name, value(name, text))),
+            )?,
+            networks: Networks {
+                lpips: self.lpips.as_deref().map(place),
+                clip: clip_model.or(self.clip.then_some(ClipSource::Hub)),
+            },
+            rows: self.rows,
+            columns: self.columns,
+        };
+        Ok((sweep, Config::parse(&self.config.0, &self.config.1)?))
+    }
+}

@@ -1,0 +1,182 @@
+//! What a user asks of a sweep: its axes, its reference and its scores.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use animaflow_batch::run::{Run, RunHeader};
+use animaflow_batch::{Defaults, Line, PromptFile, Prompts, WildcardFiles};
+use animaflow_files::bad_input;
+use animaflow_job::{Options, Seed, Setting, SettingSet, Wildcards};
+use anyhow::Result;
+
+use crate::axis::{Axis, Target};
+use crate::range::MOST_PICTURES;
+use crate::reference::Reference;
+use crate::score::Networks;
+
+#[derive(Clone, Debug, Default)]
+pub struct Sweep {
+    pub(crate) axes: Vec<Axis>,
+    pub wildcards: Option<Wildcards>,
+    pub wildcard_folders: Vec<PathBuf>,
+    /// Left out, it is the converged solution if something varies that it can judge.
+    pub reference: Option<Reference>,
+    /// What the references have in place of the pictures' settings.
+    pub reference_with: Options,
+    pub networks: Networks,
+    /// The names of the axes that run down a sheet and across it, with commas between them.
+    pub rows: Option<String>,
+    pub columns: Option<String>,
+}
+
+impl Sweep {
+    /// `flags` are settings, which may hold lists and ranges. Each of `varied` adds values to its setting's axis; for a
+    /// repeatable setting, each value joins all that the flags gave.
+    pub fn from_flags(flags: &[(Setting, String)], varied: &[(Setting, String)]) -> Result<Self> {
+        let mut sweep = Self::default();
+        for &(setting, _) in flags.iter().chain(varied) {
+            if sweep.axis(setting).is_some() {
+                continue;
+            }
+            let texts = |pairs: &[(Setting, String)]| -> Vec<String> {
+                pairs.iter().filter(|(other, _)| *other == setting).map(|(_, text)| text.clone()).collect()
+            };
+            let (fixed, varied) = (texts(flags), texts(varied));
+            let stacks: Vec<_> = match (setting.repeatable, varied.is_empty()) {
+                (true, true) => vec![fixed],
+                (true, false) => varied.into_iter().map(|text| [fixed.clone(), vec![text]].concat()).collect(),
+                (false, _) => fixed.into_iter().chain(varied).map(|text| vec![text]).collect(),
+            };
+            sweep.axes.push(Axis::of(setting, &stacks)?);
+        }
+        Ok(sweep)
+    }
+
+    /// Adds an axis on which a phrase of the prompts stands as it is, and is then replaced by each of `others`.
+    pub fn replace(&mut self, phrase: &str, others: &[String]) -> Result<()> {
+        self.axes.push(Axis::phrase(phrase, others)?);
+        Ok(())
+    }
+
+    /// Adds an axis with the lines of a prompt file. A line with a count gives one for each of its seeds.
+    pub fn add_prompts(&mut self, file: &PromptFile, run: &Run) -> Result<()> {
+        if self.axis(Setting::Prompt).is_some() {
+            bad_input!("--prompts takes the place of a prompt; give one or the other");
+        }
+        let options = first_values(&self.axes)?.without(SettingSet::of(&[Setting::Count, Setting::Seed]));
+        let (wildcards, wildcard_folders) = (self.wildcards, self.wildcard_folders.clone());
+        let defaults = Defaults { options, wildcards, wildcard_folders, ..Defaults::default() };
+        let mut seeds: HashMap<usize, Vec<u64>> = HashMap::new();
+        for picture in file.plan(&defaults, 0, run.planner(RunHeader::new(0)))?.pictures {
+            seeds.entry(picture.line).or_default().push(picture.job.seed);
+        }
+        let (mut lines, mut files) = (Vec::new(), WildcardFiles::new(&self.wildcard_folders));
+        for (number, Line { mut options, output, wildcards }) in file.lines(&defaults)? {
+            output.inspect(|_| {
+                run.observer.notice("a sweep names its pictures itself, so the prompt file's `output` is not used")
+            });
+            let seeds = &seeds[&number][..options.count.take().unwrap_or(1) as usize];
+            for options in combinations(options, wildcards, &mut files)? {
+                let seed = |seed: &u64| if seeds.len() > 1 { Some(Seed::Fixed(*seed)) } else { options.seed };
+                let is_drawn = wildcards.unwrap_or_default() == Wildcards::Random;
+                lines.extend(seeds.iter().map(|each| (Options { seed: seed(each), ..options.clone() }, is_drawn)));
+            }
+        }
+        self.axes.push(Axis::lines(&lines));
+        Ok(())
+    }
+
+    /// Under `--wildcards all`, puts every combination of the prompts and negatives on their axes.
+    pub(crate) fn with_combinations(mut self) -> Result<Self> {
+        let mut files = WildcardFiles::new(&self.wildcard_folders);
+        for axis in self.axes.iter_mut().filter(|_| self.wildcards == Some(Wildcards::All)) {
+            if let Target::Setting(setting @ (Setting::Prompt | Setting::Negative)) = axis.target {
+                let each =
+                    (0..axis.values.len()).map(|index| combinations(axis.options(index)?, self.wildcards, &mut files));
+                axis.values =
+                    each.collect::<Result<Vec<_>>>()?.iter().flatten().map(|one| one.texts(setting)).collect();
+            }
+        }
+        Ok(self)
+    }
+
+    /// This sweep, with `lower` filling the gaps. An axis replaces a lower one; it does not join it.
+    pub fn or(mut self, lower: Self) -> Result<Self> {
+        let settled = first_values(&self.axes)?.settled();
+        let mut kept = Vec::new();
+        for axis in lower.axes {
+            let is_hidden = match (axis.target, axis.setting()) {
+                (_, Some(Setting::Prompt)) => self.axis(Setting::Prompt).is_some(),
+                (_, Some(setting)) => settled.contains(setting),
+                _ => self.axes.iter().any(|own| own.target == Target::Phrase && own.values[0] == axis.values[0]),
+            };
+            if !is_hidden {
+                kept.push(axis);
+            }
+        }
+        self.axes.extend(kept);
+        Ok(Self {
+            axes: self.axes,
+            wildcards: self.wildcards.or(lower.wildcards),
+            wildcard_folders: [self.wildcard_folders, lower.wildcard_folders].concat(),
+            rows: self.rows.or(lower.rows),
+            columns: self.columns.or(lower.columns),
+            reference: self.reference.or(lower.reference),
+            reference_with: self.reference_with.or(&lower.reference_with),
+            networks: Networks {
+                lpips: self.networks.lpips.or(lower.networks.lpips),
+                clip: self.networks.clip.or(lower.networks.clip),
+            },
+        })
+    }
+
+    pub(crate) fn axis(&self, setting: Setting) -> Option<&Axis> {
+        self.axes.iter().find(|axis| axis.setting() == Some(setting))
+    }
+
+    pub(crate) fn check_size(&self) -> Result<()> {
+        let count = match self.axis(Setting::Count).map(|axis| &axis.values[..]) {
+            Some([_, _, ..]) => bad_input!("count cannot vary; give one number, or a list of seeds"),
+            _ => first_values(self.axis(Setting::Count).cloned().as_slice())?.count.unwrap_or(1),
+        };
+        let sides = self.axes.iter().map(|axis| (axis.values.len() as u64, axis.name())).chain([(count, "count")]);
+        let sides: Vec<_> = sides.filter(|(side, _)| *side > 1).collect();
+        let total = sides.iter().map(|(side, _)| *side as f64).product::<f64>();
+        if total > MOST_PICTURES as f64 {
+            let sides: Vec<_> = sides.iter().map(|(side, name)| format!("{side} {name}")).collect();
+            bad_input!(
+                "{} make {total} pictures, and a sweep has at most {MOST_PICTURES}; give fewer values",
+                sides.join(" × ")
+            );
+        }
+        Ok(())
+    }
+}
+
+/// The settings of the first cell of a grid.
+pub(crate) fn first_values(axes: &[Axis]) -> Result<Options> {
+    let mut options = Options::default();
+    axes.iter().filter(|axis| axis.target != Target::Lines).try_for_each(|axis| axis.put(0, &mut options))?;
+    Ok(options)
+}
+
+/// `options` with each combination of their wildcards if all are asked for, and otherwise as they are.
+fn combinations(options: Options, wildcards: Option<Wildcards>, files: &mut WildcardFiles) -> Result<Vec<Options>> {
+    let prompts = Prompts::parse(
+        &options,
+        &options,
+        wildcards.filter(|it| *it == Wildcards::All).unwrap_or(Wildcards::Off),
+        files,
+    )?;
+    let count = prompts.combinations()?;
+    if count > MOST_PICTURES as u64 {
+        bad_input!(
+            "--wildcards all gives {count} prompts, and a sweep has at most {MOST_PICTURES} pictures; use fewer"
+        );
+    }
+    let combination = |number| {
+        let mut options = options.clone();
+        prompts.expand(&mut options, 0, number).map(|_| options)
+    };
+    (0..count).map(combination).collect()
+}
