@@ -1,7 +1,9 @@
 //! What a PNG says of how it was made: our record, A1111's `parameters` or ComfyUI's graph.
 
 mod comfy;
+mod ours;
 mod parameters;
+mod write;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -14,8 +16,8 @@ use animaflow_models::RecordedFile;
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Serialize, Serializer};
 
+pub use self::write::texts;
 use crate::job::{MAX_CONTROLS, MAX_LORAS};
-use crate::migrate;
 use crate::options::values::StepNoise;
 use crate::options::{Options, Setting, Stated};
 use crate::record::{Record, RecordedControl, RecordedLora};
@@ -124,19 +126,6 @@ impl Metadata {
         }
     }
 
-    fn adopt(&mut self, record: Record) {
-        record.settings.iter().for_each(|(name, value)| self.set_named(name, value));
-        self.tagged_loras = migrate::tagged_loras(&record);
-        (self.files, self.loras, self.controls) = (record.files, record.loras, record.controls);
-        (self.program, self.model, self.device) = (Some(record.program), Some(record.model), Some(record.device));
-        let of_controls =
-            self.controls.iter_mut().flat_map(|it| [&mut it.file, &mut it.image].into_iter().chain(&mut it.mask));
-        for file in self.files.values_mut().chain(self.loras.iter_mut().map(|lora| &mut lora.file)).chain(of_controls) {
-            *file =
-                RecordedFile::new(&file.name, file.sha256.as_deref()).with_tensors_hash(file.tensors_sha256.as_deref());
-        }
-    }
-
     /// Keeps a setting that describes the picture. A picture comes from anyone, so it names no file to read and no amount
     /// of work.
     fn set_named(&mut self, key: &str, value: &str) {
@@ -174,9 +163,4 @@ impl Metadata {
             ));
         }
     }
-}
-
-/// Our record and A1111's `parameters`, under their keywords.
-pub fn texts(record: &Record) -> Result<Vec<(&'static str, String)>> {
-    Ok(vec![(PARAMETERS, parameters::write(record)), (Record::KEYWORD, serde_json::to_string(record)?)])
 }

@@ -1,7 +1,6 @@
-//! A1111's `parameters` text: the prompt, a negative prompt, and one line of `Name: value` pairs.
+//! Reading A1111's `parameters` text: the prompt, a negative prompt, and one line of `Name: value` pairs.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use animaflow_anima::prompt;
 use animaflow_files::quote;
@@ -12,9 +11,9 @@ use super::{Dialect, Metadata};
 use crate::job::MAX_LORAS;
 use crate::options::lora_syntax::take_tags;
 use crate::options::{Setting, values};
-use crate::record::{Record, RecordedLora};
+use crate::record::RecordedLora;
 
-const NEGATIVE: &str = "Negative prompt:";
+pub const NEGATIVE: &str = "Negative prompt:";
 
 /// These change nothing in a picture by Anima, whatever their value.
 const HARMLESS: [&str; 17] = [
@@ -48,7 +47,7 @@ const NEUTRAL: [(&str, &str); 7] = [
 ];
 
 /// Our names and the WebUIs'. Any other is written as it is.
-const SAMPLERS: [(&str, &str); 9] = [
+pub const SAMPLERS: [(&str, &str); 9] = [
     ("euler", "Euler"),
     ("euler_ancestral", "Euler a"),
     ("heun", "Heun"),
@@ -59,7 +58,7 @@ const SAMPLERS: [(&str, &str); 9] = [
     ("dpmpp_2m_sde", "DPM++ 2M SDE"),
     ("dpmpp_3m_sde", "DPM++ 3M SDE"),
 ];
-const SCHEDULERS: [(&str, &str); 9] = [
+pub const SCHEDULERS: [(&str, &str); 9] = [
     ("simple", "Simple"),
     ("normal", "Normal"),
     ("sgm_uniform", "SGM Uniform"),
@@ -71,77 +70,8 @@ const SCHEDULERS: [(&str, &str); 9] = [
     ("kl_optimal", "KL Optimal"),
 ];
 
-fn theirs(names: &[(&str, &str)], ours: &str) -> String {
-    names.iter().find(|(name, _)| *name == ours).map_or(ours, |(_, theirs)| theirs).to_owned()
-}
-
 fn ours(names: &[(&str, &str)], theirs: &str) -> String {
     names.iter().find(|(_, name)| name.eq_ignore_ascii_case(theirs)).map_or(theirs, |(ours, _)| ours).to_owned()
-}
-
-pub fn write(record: &Record) -> String {
-    let mut settings = record.settings.clone();
-    let mut text = settings.remove("prompt").unwrap_or_default();
-    let loras = record.loras.iter().map(|lora| (stem(&lora.file.name), lora));
-    text.extend(loras.clone().map(|(name, lora)| format!(" <lora:{name}:{}>", lora.strength)));
-    if let Some(negative) = settings.remove("negative").filter(|negative| !negative.is_empty()) {
-        text += &format!("\n{NEGATIVE} {negative}");
-    }
-
-    // Readers split at every colon, so a sampler's parameters become pairs of their own.
-    let sampler = settings.remove("sampler").unwrap_or_default();
-    let mut parts = sampler.split(':');
-    let sampler = parts.next().map(|name| theirs(&SAMPLERS, name));
-    settings
-        .extend(parts.filter_map(|part| part.split_once('=')).map(|(key, value)| (key.to_owned(), value.to_owned())));
-    let explicit_steps = settings.get("sigmas").map(|sigmas| sigmas.matches(',').count().to_string());
-    let hires = settings.remove("hires");
-    let hash = |role: &str| Some(format!("{:.10}", record.files.get(role)?.sha256.as_ref()?));
-    let lora_hashes: Vec<_> = loras
-        .map(|(name, lora)| format!("{name}: {:.12}", lora.file.tensors_sha256.as_deref().unwrap_or_default()))
-        .collect();
-    let controls: Vec<_> =
-        record.controls.iter().map(|control| format!("{}: {}", stem(&control.file.name), control.strength)).collect();
-    let known = [
-        ("Steps", settings.remove("steps").or(explicit_steps)),
-        ("Sampler", sampler),
-        ("Schedule type", settings.remove("scheduler").map(|name| theirs(&SCHEDULERS, &name))),
-        ("CFG scale", settings.remove("cfg")),
-        ("Shift", settings.remove("shift")),
-        ("Seed", settings.remove("seed")),
-        ("Size", settings.remove("size")),
-        ("Model hash", hash("dit")),
-        ("Model", Some(record.model.clone())),
-        ("Denoising strength", settings.remove("hires-denoise").or_else(|| settings.remove("denoise"))),
-        ("Hires upscale", hires.clone().filter(|hires| !hires.contains('x'))),
-        ("Hires resize", hires.clone().filter(|hires| hires.contains('x'))),
-        ("Hires steps", settings.remove("hires-steps")),
-        ("Hires CFG Scale", settings.remove("hires-cfg")),
-        (
-            "Hires upscaler",
-            hires.map(|_| record.files.get("upscaler").map_or("Lanczos".to_owned(), |file| stem(&file.name))),
-        ),
-        ("Mask blur", settings.remove("mask-blur").or_else(|| record.files.get("mask").map(|_| "0".to_owned()))),
-        ("LLLite", (!controls.is_empty()).then(|| controls.join(", "))),
-        ("Lora hashes", (!lora_hashes.is_empty()).then(|| lora_hashes.join(", "))),
-        ("RNG", Some("CPU".to_owned())),
-    ];
-    let known = known.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
-    let others =
-        settings.into_iter().map(|(key, value)| (key[..1].to_uppercase() + &key[1..].replace('-', " "), value));
-    let pairs = known.chain(others).chain([("Version".to_owned(), record.program.clone())]);
-    let line: Vec<_> = pairs.map(|(key, value)| format!("{key}: {}", quoted(value))).collect();
-    // PNG text cannot hold a NUL.
-    format!("{text}\n{}", line.join(", ")).replace('\0', " ")
-}
-
-/// A LoRA's name as it can stand in a tag and in the list of hashes.
-fn stem(file_name: &str) -> String {
-    Path::new(file_name).file_stem().unwrap_or_default().to_string_lossy().replace([':', ',', '<', '>', '\n'], "_")
-}
-
-fn quoted(value: String) -> String {
-    if value.contains([',', ':', '\n', '"']) { Value::String(value).to_string() } else { value }
 }
 
 pub struct Parsed<'a> {
