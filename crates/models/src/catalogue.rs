@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use animaflow_anima::Part;
+use bytesize::ByteSize;
 use serde::{Deserialize, Deserializer};
 
 use super::demo::DEMO;
-use super::{Hub, HubFile, Location, ModelFiles, readable_size};
+use super::{Hub, HubFile, Location, ModelFiles};
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -67,7 +68,7 @@ impl Entry {
             None if self.dit.is_none() => "built in".to_owned(),
             None => "downloaded".to_owned(),
             Some(0) => "a tokenizer to download".to_owned(),
-            Some(bytes) => format!("{} to download", readable_size(bytes)),
+            Some(bytes) => format!("{} to download", ByteSize(bytes).display().si()),
         };
         let quote =
             |value: &str| if value.is_empty() || value.contains(' ') { format!("{value:?}") } else { value.into() };

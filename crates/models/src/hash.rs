@@ -62,7 +62,7 @@ fn stream(mut hasher: impl Digest, mut file: File, mut progress: impl FnMut(u64)
     let (mut chunk, mut done) = (vec![0; CHUNK], 0);
     loop {
         match file.read(&mut chunk) {
-            Ok(0) => return Ok(hex(&hasher.finalize())),
+            Ok(0) => return Ok(hex::encode(hasher.finalize())),
             Ok(length) => {
                 hasher.update(&chunk[..length]);
                 done += length as u64;
@@ -72,10 +72,6 @@ fn stream(mut hasher: impl Digest, mut file: File, mut progress: impl FnMut(u64)
             Err(error) => return Err(error),
         }
     }
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// One state of one file. A hash holds for as long as the stamp stays the same.
@@ -90,7 +86,7 @@ impl Stamp {
     fn take(path: &Path, algorithm: Algorithm) -> io::Result<Self> {
         let path = path.canonicalize()?;
         Ok(Self {
-            record_name: hex(&Sha256::digest(format!("{algorithm:?} {path:?}"))),
+            record_name: hex::encode(Sha256::digest(format!("{algorithm:?} {path:?}"))),
             state: format!("{RECORD_VERSION} {} ", stamps::stamp(&path)?),
             size: path.metadata()?.len(),
         })
@@ -166,7 +162,7 @@ impl FileHash {
             Source::File(path) => hub.records().hash(path, Algorithm::Sha256),
             &Source::Embedded { bytes, .. } => {
                 Self::shared(format!("{:p} {}", bytes.as_ptr(), bytes.len()), 0, move |_| {
-                    Ok(hex(&Sha256::digest(bytes)))
+                    Ok(hex::encode(Sha256::digest(bytes)))
                 })
             }
         }
@@ -177,7 +173,7 @@ impl FileHash {
         match source {
             Source::File(path) => Hub::from_env().records().hash(path, Algorithm::AfterHeader),
             &Source::Embedded { mut bytes, .. } => Self::finished(
-                skip_header(&mut bytes).map(|()| hex(&Sha256::digest(bytes))).map_err(|error| error.to_string()),
+                skip_header(&mut bytes).map(|()| hex::encode(Sha256::digest(bytes))).map_err(|error| error.to_string()),
             ),
         }
     }

@@ -23,7 +23,7 @@ pub use catalogue::{Catalogue, Entry, catalogue};
 pub use find::PartOption;
 pub use folder::{Found, Kind};
 pub use hash::FileHash;
-pub use hub::{Hub, HubFile, readable_size};
+pub use hub::{Hub, HubFile};
 pub use library::{Library, SearchFolders, is_called};
 pub use location::Location;
 pub use model::{Model, ModelChoice, is_diffusion_model};

@@ -4,6 +4,7 @@ use std::fs;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 
+use img_parts::png::Png;
 use serde::{Deserialize, Serialize};
 
 use super::digest;
@@ -64,21 +65,14 @@ fn outline(bytes: &[u8]) -> String {
 }
 
 fn is_broken_png(bytes: &[u8]) -> bool {
-    bytes.starts_with(PNG_SIGNATURE) && sound_chunks(bytes).last() != Some(b"IEND")
+    bytes.starts_with(PNG_SIGNATURE) && chunk_types(bytes).last() != Some(b"IEND")
 }
 
 pub fn png_has_text(bytes: &[u8]) -> bool {
-    sound_chunks(bytes).any(|kind| kind.ends_with(b"Xt"))
+    chunk_types(bytes).iter().any(|kind| kind.ends_with(b"Xt"))
 }
 
-/// The types of a PNG's chunks, up to the first whose own checksum is wrong.
-fn sound_chunks(bytes: &[u8]) -> impl Iterator<Item = &[u8; 4]> {
-    let mut rest = bytes.strip_prefix(PNG_SIGNATURE).unwrap_or_default();
-    std::iter::from_fn(move || {
-        let (length, after) = rest.split_first_chunk()?;
-        let (chunk, after) = after.split_at_checked((u32::from_be_bytes(*length) as usize).checked_add(4)?)?;
-        let checksum;
-        (checksum, rest) = after.split_first_chunk()?;
-        chunk.first_chunk().filter(|_| crc32fast::hash(chunk) == u32::from_be_bytes(*checksum))
-    })
+/// The types of a PNG's chunks. There are none if a chunk fails its checksum.
+fn chunk_types(bytes: &[u8]) -> Vec<[u8; 4]> {
+    Png::from_bytes(bytes.to_vec().into()).iter().flat_map(Png::chunks).map(|chunk| chunk.kind()).collect()
 }

@@ -9,8 +9,8 @@ use anyhow::Result;
 use exif::experimental::Writer;
 use exif::{Context, Field, In, Reader, Tag, Value};
 
-use super::PARAMETERS;
-
+/// The keyword of the text that Civitai and the WebUIs read.
+pub const PARAMETERS: &str = "parameters";
 const UNICODE: &[u8; 8] = b"UNICODE\0";
 /// Pillow puts a comment among the picture's own tags unless it is told otherwise.
 const COMMENTS: [Tag; 2] = [Tag::UserComment, Tag(Context::Tiff, Tag::UserComment.1)];

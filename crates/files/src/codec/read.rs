@@ -7,9 +7,10 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use image::metadata::Orientation;
 use image::{DynamicImage, ImageDecoder, ImageReader};
+use img_parts::jpeg::Jpeg;
 
-use super::{Format, jpeg};
-use crate::Blame;
+use super::format::Format;
+use crate::error::Blame;
 
 pub(super) const MOST_BYTES: u64 = 512 << 20;
 pub(super) const DAMAGED: &str = "the picture is damaged; copy or save it again";
@@ -50,7 +51,7 @@ pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
 
 pub fn decode(mut bytes: &[u8]) -> Result<Decoded> {
     let format = format_of(&mut bytes)?;
-    ensure!(format != Format::Jpeg || jpeg::is_whole(bytes), "the picture is cut short; copy or save it again");
+    ensure!(format != Format::Jpeg || is_whole_jpeg(bytes), "the picture is cut short; copy or save it again");
     let mut decoder = decoder(format, Cursor::new(bytes))?;
     let (width, height) = decoder.dimensions();
     ensure!(is_within_limits(width, height), "it is {width}x{height}, and {LIMITS}; reduce it");
@@ -59,6 +60,15 @@ pub fn decode(mut bytes: &[u8]) -> Result<Decoded> {
     let mut pixels = DynamicImage::from_decoder(decoder).context(DAMAGED)?;
     pixels.apply_orientation(orientation);
     Ok(Decoded { pixels, format, profile })
+}
+
+/// The decoder would fill a missing end with grey and say nothing. Only the scan is searched, because the thumbnail in
+/// the headers has an end marker of its own.
+fn is_whole_jpeg(bytes: &[u8]) -> bool {
+    const END_OF_IMAGE: [u8; 2] = [0xFF, 0xD9];
+    let scan = Jpeg::from_bytes(bytes.to_vec().into()).ok().and_then(|mut jpeg| jpeg.segments_mut().pop());
+    let scan_bytes = scan.map_or(0, |scan| scan.len_with_entropy() - scan.len());
+    bytes[bytes.len() - scan_bytes..].windows(2).any(|pair| pair == END_OF_IMAGE)
 }
 
 fn check_file(path: &Path) -> Result<()> {

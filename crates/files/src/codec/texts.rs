@@ -4,10 +4,12 @@ use std::io::{BufRead, Cursor, Read, Seek};
 
 use anyhow::{Context, Result, bail, ensure};
 use image::ImageDecoder;
+use img_parts::jpeg::{Jpeg, markers};
 use png::{DecodingError, Limits};
 
+use super::exif::{self, PARAMETERS};
+use super::format::Format;
 use super::read::{self, DAMAGED};
-use super::{Format, PARAMETERS, exif, jpeg};
 
 pub struct Texts {
     /// Of the pixels as they are stored.
@@ -90,8 +92,9 @@ fn as_utf8(latin_1: String) -> String {
 
 /// stable-diffusion.cpp writes a JPEG comment in the form of a PNG's chunk.
 fn comment(jpeg: &[u8]) -> Option<String> {
-    let mut comments = jpeg::segments(jpeg).filter(|(marker, _)| *marker == jpeg::COMMENT);
-    let text = comments.find_map(|(_, comment)| comment.strip_prefix(PARAMETERS.as_bytes())?.strip_prefix(b"\0"))?;
+    let jpeg = Jpeg::from_bytes(jpeg.to_vec().into()).ok()?;
+    let mut comments = jpeg.segments_by_marker(markers::COM).map(|segment| segment.contents());
+    let text = comments.find_map(|comment| comment.strip_prefix(PARAMETERS.as_bytes())?.strip_prefix(b"\0"))?;
     Some(String::from_utf8_lossy(text).trim_end_matches('\0').to_owned())
 }
 

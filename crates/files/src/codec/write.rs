@@ -5,11 +5,17 @@ use std::borrow::Cow;
 use anyhow::{Result, anyhow, ensure};
 use image::codecs::jpeg::JpegEncoder;
 use image::{DynamicImage, ExtendedColorType, ImageEncoder};
+use img_parts::webp::WebP;
+use img_parts::{ImageEXIF, ImageICC};
 use png::{BitDepth, ColorType};
 use webp::{PixelLayout, WebPConfig};
 
-use super::{Encoding, Format, Quality, exif, jpeg};
+use super::exif;
+use super::format::{Encoding, Format, Quality};
 use crate::pixels::flatten;
+
+/// A JPEG segment's length has 16 bits and counts itself. Exif's six-byte mark comes first.
+const MOST_JPEG_EXIF_BYTES: usize = u16::MAX as usize - 2 - 6;
 
 /// What a file holds beside its pixels.
 #[derive(Clone, Copy, Debug, Default)]
@@ -77,7 +83,7 @@ fn to_jpeg(pixels: &DynamicImage, Quality(quality): Quality, extras: Extras) -> 
     let mut encoder = JpegEncoder::new_with_quality(&mut bytes, quality);
     if let Some(exif) = extras.exif()? {
         // The encoder would let the segment's length wrap around.
-        ensure!(exif.len() <= jpeg::MOST_EXIF_BYTES, "the settings are too long for a JPEG; use png or webp");
+        ensure!(exif.len() <= MOST_JPEG_EXIF_BYTES, "the settings are too long for a JPEG; use png or webp");
         encoder.set_exif_metadata(exif)?;
     }
     if let Some(profile) = extras.profile_for(true) {
@@ -88,7 +94,7 @@ fn to_jpeg(pixels: &DynamicImage, Quality(quality): Quality, extras: Extras) -> 
 }
 
 fn to_webp(pixels: &DynamicImage, Quality(quality): Quality, extras: Extras) -> Result<Vec<u8>> {
-    let (width, height, has_alpha) = (pixels.width(), pixels.height(), pixels.has_alpha());
+    let (width, height) = (pixels.width(), pixels.height());
     Format::Webp.check_size((width, height))?;
     let mut config = WebPConfig::new().map_err(|()| anyhow!("libwebp is of another version"))?;
     match quality {
@@ -96,26 +102,14 @@ fn to_webp(pixels: &DynamicImage, Quality(quality): Quality, extras: Extras) -> 
         // The usual conversion to YUV makes thin coloured lines dull.
         _ => (config.quality, config.use_sharp_yuv) = (quality.into(), 1),
     }
-    let (samples, layout) = match has_alpha {
+    let (samples, layout) = match pixels.has_alpha() {
         true => (pixels.to_rgba8().into_raw(), PixelLayout::Rgba),
         false => (pixels.to_rgb8().into_raw(), PixelLayout::Rgb),
     };
     let plain = webp::Encoder::new(&samples, layout, width, height).encode_advanced(&config);
     let plain = plain.map_err(|error| anyhow!("cannot make a WebP: {error:?}"))?;
-
-    // Only the extended form has room for more than pixels. It starts with a chunk that says what follows.
-    let (profile, exif) = (extras.profile_for(true), extras.exif()?);
-    let flags = u8::from(profile.is_some()) << 5 | u8::from(has_alpha) << 4 | u8::from(exif.is_some()) << 3;
-    let sides = [width, height].map(|side| (side - 1).to_le_bytes());
-    let header = riff_chunk(b"VP8X", &[&[flags, 0, 0, 0], &sides[0][..3], &sides[1][..3]].concat());
-    let chunks = &plain[b"RIFF....WEBP".len()..];
-    let picture = if chunks.starts_with(b"VP8X") { &chunks[header.len()..] } else { chunks };
-    let profile = profile.map(|profile| riff_chunk(b"ICCP", profile)).unwrap_or_default();
-    let exif = exif.map(|exif| riff_chunk(b"EXIF", &exif)).unwrap_or_default();
-    Ok(riff_chunk(b"RIFF", &[b"WEBP", &header[..], &profile, picture, &exif].concat()))
-}
-
-fn riff_chunk(name: &[u8; 4], contents: &[u8]) -> Vec<u8> {
-    let padding = &[0][..contents.len() % 2];
-    [name, &(contents.len() as u32).to_le_bytes()[..], contents, padding].concat()
+    let mut webp = WebP::from_bytes(plain.to_vec().into()).map_err(|error| anyhow!("cannot make a WebP: {error}"))?;
+    webp.set_icc_profile(extras.profile_for(true).map(|profile| profile.to_vec().into()));
+    webp.set_exif(extras.exif()?.map(Into::into));
+    Ok(webp.encoder().bytes().into())
 }

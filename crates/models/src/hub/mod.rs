@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
+use bytesize::ByteSize;
 use cache::Slot;
 use client::{Client, Failure, Stated};
 use download::Download;
@@ -134,10 +135,9 @@ impl Hub {
             let names: Vec<_> = group.iter().map(|download| name(download.file)).collect();
             format!("{} ({})", names.join(", "), licence(group[0].file))
         });
-        let size =
-            readable_size(downloads.iter().fold(0, |sum: u64, download| sum.saturating_add(download.stated.size)));
+        let size = ByteSize(downloads.iter().fold(0, |sum: u64, download| sum.saturating_add(download.stated.size)));
         let groups = groups.collect::<Vec<_>>().join("; ");
-        observer.notice(&format!("downloading {size} into {}: {groups}", self.cache.display()));
+        observer.notice(&format!("downloading {} into {}: {groups}", size.display().si(), self.cache.display()));
         for Download { file, stated, .. } in downloads {
             if file.sha256.as_ref().is_some_and(|listed| *listed != stated.etag) {
                 observer.notice(&format!("the hub states another hash for {file} than the catalogue does"));
@@ -150,10 +150,4 @@ fn explain(file: &HubFile, failure: Failure) -> anyhow::Error {
     let message = format!("cannot download {file}: {failure}");
     let is_mistyped = matches!(failure, Failure::NotFound(_)) && file.licence.is_none();
     if is_mistyped { BadInput(message).into() } else { anyhow!(message) }
-}
-
-/// In decimal units, as the hub shows sizes.
-pub fn readable_size(bytes: u64) -> String {
-    let unit = [(1e9, "GB"), (1e6, "MB"), (1e3, "kB")].into_iter().find(|(size, _)| bytes as f64 >= *size);
-    unit.map_or_else(|| format!("{bytes} bytes"), |(size, name)| format!("{:.1} {name}", bytes as f64 / size))
 }

@@ -74,12 +74,14 @@ fn jpeg_with(marker: u8, contents: &[u8]) -> Vec<u8> {
 }
 
 fn webp_with(name: &[u8; 4], flag: u8, contents: &[u8]) -> Vec<u8> {
-    let length = (contents.len() as u32).to_le_bytes();
-    let mut file = [&plain(Format::Webp)[..], name, &length, contents, &[0][..contents.len() % 2]].concat();
-    let whole = (file.len() as u32 - 8).to_le_bytes();
-    file[4..8].copy_from_slice(&whole);
-    file[20] |= flag;
-    file
+    let chunk = |name: &[u8], contents: &[u8]| {
+        [name, &(contents.len() as u32).to_le_bytes(), contents, &[0][..contents.len() % 2]].concat()
+    };
+    let simple = plain(Format::Webp);
+    let pixels = codec::decode(&simple).unwrap().pixels;
+    let [width, height] = [pixels.width(), pixels.height()].map(|side| (side - 1).to_le_bytes());
+    let header = chunk(b"VP8X", &[&[flag, 0, 0, 0], &width[..3], &height[..3]].concat());
+    chunk(b"RIFF", &[b"WEBP", &header[..], &simple[12..], &chunk(name, contents)].concat())
 }
 
 /// Files that hold [`TEXT`] as `parameters`, in each way that programs store it.
