@@ -5,6 +5,7 @@ mod example;
 mod expand;
 pub mod gallery;
 mod listing;
+pub mod outputs;
 mod plan;
 mod problem;
 mod prompts;

@@ -7,6 +7,7 @@ mod config;
 mod estimate;
 mod existing;
 mod grid;
+mod migrate;
 mod phrases;
 mod plan;
 mod range;

@@ -9,9 +9,8 @@ use animaflow_pipeline::is_local;
 use anyhow::Result;
 
 use super::estimate::{estimate_seconds, readable_time};
-use super::work::{Work, claim_outputs};
+use super::work::Work;
 use crate::plan::Plan;
-use crate::report::FILES;
 use crate::score::Scorer;
 use crate::sweep::Sweep;
 
@@ -32,7 +31,6 @@ impl Sweep {
             Ok((scorer, engine))
         };
         let (folder, plan, (scorer, engine)) = run.open(root, |seed, planner| sweep.plan(seed, planner), check)?;
-        claim_outputs(&folder, run.save.overwrite)?;
         if !report_only {
             sweep.store_in(&folder, &run.config)?;
         }
@@ -54,14 +52,7 @@ impl Sweep {
         let pending = work.tasks.iter().filter(|task| matches!(folder.status(task), Status::Missing)).count();
         if pending > 0 && run.shard.is_some() {
             observer.notice(&format!("other shards lack {pending}; the last to finish writes the results"));
-        } else if let Some(sheets) = work.assemble(&folder, &scorer, &**observer)? {
-            let more =
-                if sheets > 1 { format!(", and {}", counted(sheets - 1, "further sheet")) } else { String::new() };
-            observer.notice(&format!(
-                "results: {}{more}",
-                FILES.map(|name| root.join(name).display().to_string()).join(", ")
-            ));
-        } else if summary.failed == 0 {
+        } else if !work.assemble(&folder, &scorer, run)? && summary.failed == 0 {
             bad_input!(
                 "{} holds none of these pictures, so its results stay as they are; check the options",
                 root.display()

@@ -3,33 +3,21 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use animaflow_batch::run::{Identifier, JobId, Name, Origin, RunFolder, RunHeader, Status, Task};
+use animaflow_batch::outputs::Outputs;
+use animaflow_batch::run::{Identifier, JobId, Name, Origin, Run, RunFolder, RunHeader, Status, Task};
 use animaflow_files::codec::Format;
-use animaflow_files::{bad_input, disk, naming};
+use animaflow_files::naming;
 use animaflow_job::Job;
 use animaflow_models::{Event, Observer};
 use animaflow_pipeline::Sidecar;
 use anyhow::Result;
 use rayon::prelude::*;
 
+use crate::migrate::set_old_results_aside;
 use crate::plan::Plan;
 use crate::reference::Reference;
 use crate::report::{self, Entry, Results, place_of};
 use crate::score::{Metric, Sample, Scorer, Scores};
-
-/// Refuses a folder in which the results would replace files that no sweep wrote.
-pub fn claim_outputs(folder: &RunFolder, overwrite: bool) -> Result<()> {
-    let marker = folder.state("sweep");
-    // In this order, because another shard writes the marker before any result.
-    let taken = report::FILES.iter().map(|name| folder.root().join(name)).find(|path| path.symlink_metadata().is_ok());
-    match taken {
-        _ if marker.exists() => Ok(()),
-        Some(path) if !overwrite => {
-            bad_input!("{} is not from a sweep; choose another folder, or give --overwrite", path.display())
-        }
-        _ => disk::create(&marker, b"").map(drop),
-    }
-}
 
 pub struct Work<'a> {
     plan: &'a Plan,
@@ -55,10 +43,10 @@ impl<'a> Work<'a> {
         matches!(self.plan.reference, Reference::Solution { .. })
     }
 
-    /// Scores the pictures that the folder holds, and writes the tables, the sheet and the report. Gives the number of
-    /// sheets, or `None` if there is no picture, since results are never replaced by nothing.
-    pub fn assemble(&self, folder: &RunFolder, scorer: &Scorer, observer: &dyn Observer) -> Result<Option<usize>> {
-        let plan = self.plan;
+    /// Scores the pictures that the folder holds, and writes the tables, the sheet and the report. Says whether there
+    /// was any picture, since results are never replaced by nothing.
+    pub fn assemble(&self, folder: &RunFolder, scorer: &Scorer, run: &Run) -> Result<bool> {
+        let (plan, observer) = (self.plan, &*run.observer);
         let dimensions = plan.dimensions.clone();
         let sides: Vec<_> = dimensions.iter().map(|dimension| dimension.values.len()).collect();
         let entries = plan.items.iter().zip(&self.tasks).map(|(item, task)| Entry {
@@ -69,7 +57,6 @@ impl<'a> Work<'a> {
             scores: Scores::default(),
         });
         let mut results = Results {
-            sheet_list: folder.state("sheets"),
             arrangement: plan.arrangement.clone(),
             folder: folder.root(),
             dimensions,
@@ -80,14 +67,17 @@ impl<'a> Work<'a> {
             reference_file: if let Reference::Picture(path) = &plan.reference { Some(path.clone()) } else { None },
         };
         if !results.entries.iter().any(|entry| entry.place.is_some() && matches!(entry.status, Status::Done(_))) {
-            return Ok(None);
+            return Ok(false);
         }
         observer.event(Event::Stage("scoring"));
         for (index, scores) in score(&results, folder, scorer)? {
             results.entries[index].scores = scores;
         }
         observer.event(Event::Stage("writing the report"));
-        let written = results.write(observer).map(Some);
+        let mut outputs = Outputs::open(folder.root(), folder.state("report"), report::PAGE, observer)?;
+        outputs.overwrite = run.save.overwrite;
+        set_old_results_aside(folder, observer)?;
+        let written = results.write(&mut outputs, observer).map(|()| true);
         observer.event(Event::Idle);
         written
     }

@@ -1,16 +1,15 @@
 //! The cards of a folder's pictures, and the writing of its two files from them.
 
-use std::collections::{BTreeMap, HashMap};
-use std::fs::{self, File};
-use std::path::{Component, Path, PathBuf};
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 
-use animaflow_files::{Blame, disk, naming, text};
+use animaflow_files::{disk, text};
 use animaflow_models::Observer;
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::{STATE, pages, thumbnail};
-use crate::run::digest;
+use crate::outputs::{Digests, Outputs, is_inside};
 use crate::viewer::{Card, Packed};
 
 /// Raised when a later release can no longer read the file as it stands.
@@ -21,7 +20,9 @@ const FILE: &str = "cards.json";
 struct Stored {
     format: u32,
     plan: Option<u32>,
-    ours: BTreeMap<String, Vec<String>>,
+    /// Where 0.2.0 kept what [`Outputs`] now does.
+    #[serde(default)]
+    ours: Digests,
     pictures: Packed,
 }
 
@@ -31,27 +32,18 @@ pub struct GalleryIndex<'a> {
     pub cards: Vec<Card>,
     /// That of the latest batch.
     pub plan: Option<u32>,
-    /// By file name, digests of what we wrote. A file that has none of them is the user's, or was edited.
-    ours: BTreeMap<String, Vec<String>>,
-    _lock: File,
+    outputs: Outputs<'a>,
 }
 
 impl<'a> GalleryIndex<'a> {
-    pub fn open(root: &'a Path) -> Result<Self> {
-        let state = root.join(STATE);
-        let lock = fs::create_dir_all(&state)
-            .and_then(|()| File::options().append(true).read(true).create(true).open(state.join("lock")));
-        let lock = lock.with_context(|| format!("cannot write in {}", root.display())).blame_input()?;
-        // Where the file system has no locks, the next run adds the cards that were lost.
-        let _ = lock.lock();
-        let Stored { plan, ours, pictures, .. } = Stored::read(&state.join(FILE))?;
+    pub fn open(root: &'a Path, observer: &'a dyn Observer) -> Result<Self> {
+        let mut outputs = Outputs::open(root, root.join(STATE), "gallery.html", observer)?;
+        let Stored { plan, ours, pictures, .. } = Stored::read(&root.join(STATE).join(FILE))?;
+        outputs.adopt(ours);
         let mut cards = pictures.unpack();
-        // The folder may be anyone's, and these two become paths.
-        cards.retain(|card| {
-            card.id.bytes().all(|digit| digit.is_ascii_hexdigit())
-                && Path::new(&card.file).components().all(|part| matches!(part, Component::Normal(_)))
-        });
-        Ok(Self { root, cards, plan, ours, _lock: lock })
+        // These two become paths.
+        cards.retain(|card| card.id.bytes().all(|digit| digit.is_ascii_hexdigit()) && is_inside(&card.file));
+        Ok(Self { root, cards, plan, outputs })
     }
 
     pub fn close(self) -> Vec<Card> {
@@ -90,47 +82,13 @@ impl<'a> GalleryIndex<'a> {
     }
 
     /// Writes the page and the index, and gives their paths.
-    pub fn publish(&mut self, observer: &dyn Observer) -> Result<Vec<PathBuf>> {
+    pub fn publish(&mut self) -> Result<[PathBuf; 2]> {
         let pictures = Packed::new(&self.cards);
-        let (index_name, old_index) = self.name_for("index.csv", observer);
-        let (page_name, old_page) = self.name_for("gallery.html", observer);
-        let page = pages::gallery(self.root, &self.cards, &pictures, &index_name)?;
-        let outputs = [(page_name, old_page, page), (index_name, old_index, pages::index(&self.cards, self.plan)?)];
-        // Both versions are noted first, so that whichever a kill leaves is known as ours.
-        for (name, old, bytes) in &outputs {
-            self.ours.insert(name.clone(), old.iter().cloned().chain([stamp(bytes)]).collect());
-        }
-        let (state, ours) = (self.root.join(STATE), self.ours.clone());
-        let stored = Stored { format: FORMAT, plan: self.plan, ours, pictures };
-        disk::replace(&state.join(FILE), &serde_json::to_vec(&stored)?)?;
-        let put = |(name, _, bytes): (String, _, Vec<u8>)| {
-            // By way of the hidden folder, so that a kill leaves nothing among the pictures.
-            let (staged, path) = (state.join(&name), self.root.join(&name));
-            disk::replace(&staged, &bytes)?;
-            fs::rename(staged, &path).with_context(|| format!("cannot write {}", path.display()))?;
-            Ok(disk::with_own_separators(path))
-        };
-        outputs.into_iter().map(put).collect()
-    }
-
-    /// The first name that is free or ours, and the digest of our file there.
-    fn name_for(&self, wanted: &str, observer: &dyn Observer) -> (String, Option<String>) {
-        let (mut name, mut number) = (wanted.to_owned(), 1);
-        loop {
-            let path = self.root.join(&name);
-            let is_ours = |found: &String| self.ours.get(&name).is_some_and(|ours| ours.contains(found));
-            let ours =
-                path.is_file().then(|| fs::read(&path).ok()).flatten().map(|bytes| stamp(&bytes)).filter(is_ours);
-            if ours.is_some() || path.symlink_metadata().is_err() {
-                if number > 1 {
-                    let theirs = self.root.join(wanted);
-                    observer.notice(&format!("{} is yours or was edited, so ours is {name}", theirs.display()));
-                }
-                return (name, ours);
-            }
-            number += 1;
-            name = naming::numbered(Path::new(wanted), number).display().to_string();
-        }
+        let index = self.outputs.write("index.csv", &pages::index(&self.cards, self.plan)?)?;
+        let page = self.outputs.finish(&pages::gallery(self.root, &self.cards, &pictures, &index)?)?;
+        let stored = Stored { format: FORMAT, plan: self.plan, ours: Digests::new(), pictures };
+        disk::replace(&self.root.join(STATE).join(FILE), &serde_json::to_vec(&stored)?)?;
+        Ok([page, index].map(|name| self.outputs.path(&name)))
     }
 }
 
@@ -139,8 +97,4 @@ impl Stored {
     fn read(path: &Path) -> Result<Self> {
         Ok(text::read_stored(path, FORMAT)?.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default())
     }
-}
-
-fn stamp(bytes: &[u8]) -> String {
-    format!("{:032x}", digest([bytes]))
 }

@@ -57,10 +57,10 @@ fn keep(folder: &RunFolder, tasks: &[Task], pictures: &Receiver<(Task, Made)>, o
     let (mut waiting, mut due) = (Vec::new(), Instant::now() + SHORTEST_PAUSE);
     let write = |waiting: &mut Vec<Card>| {
         let start = Instant::now();
-        let written = GalleryIndex::open(root).and_then(|mut index| {
+        let written = GalleryIndex::open(root, observer).and_then(|mut index| {
             index.plan = Some(plan);
             index.update(waiting.clone());
-            index.publish(observer)
+            index.publish()
         });
         let due = Instant::now() + SHORTEST_PAUSE.max(start.elapsed() * PAUSE_FACTOR);
         match written {

@@ -29,7 +29,7 @@ const STATE: &str = ".animaflow/gallery";
 const MOST_PICTURES: usize = 1_000_000;
 
 /// Makes both files for every picture in a folder and its subfolders, and gives their paths.
-pub fn survey(root: &Path, observer: &dyn Observer) -> Result<Vec<PathBuf>> {
+pub fn survey(root: &Path, observer: &dyn Observer) -> Result<[PathBuf; 2]> {
     if !root.is_dir() {
         bad_input!("{} is not a folder; name the folder that holds the pictures", root.display());
     }
@@ -39,7 +39,8 @@ pub fn survey(root: &Path, observer: &dyn Observer) -> Result<Vec<PathBuf>> {
         bad_input!("{} holds no PNG, JPEG or WebP pictures; name another folder", root.display());
     }
     // The index is let go meanwhile, so that a batch in the same folder does not wait.
-    let known: HashMap<_, _> = GalleryIndex::open(root)?.cards.into_iter().map(|card| (card.file, card.id)).collect();
+    let known: HashMap<_, _> =
+        GalleryIndex::open(root, observer)?.cards.into_iter().map(|card| (card.file, card.id)).collect();
     let is_known =
         |file: &String| known.get(file).is_some_and(|id| Card::id_of(root, file).is_ok_and(|now| now == *id));
     let read = |file: &String| {
@@ -47,9 +48,9 @@ pub fn survey(root: &Path, observer: &dyn Observer) -> Result<Vec<PathBuf>> {
     };
     let new = files.par_iter().filter(|file| !is_known(file)).filter_map(read).collect();
 
-    let mut index = GalleryIndex::open(root)?;
+    let mut index = GalleryIndex::open(root, observer)?;
     index.update(new);
-    let written = index.publish(observer)?;
+    let written = index.publish()?;
     let cards = index.close();
     observer.event(Event::Stage("making thumbnails"));
     cards.par_iter().for_each(|card| thumbnail::provide(root, card, observer));

@@ -29,7 +29,7 @@ pub fn index(cards: &[Card], plan: Option<u32>) -> Result<Vec<u8>> {
     Ok(table.into_inner()?)
 }
 
-pub fn gallery(root: &Path, cards: &[Card], packed: &Packed, index: &str) -> Result<Vec<u8>> {
+pub fn gallery(root: &Path, cards: &[Card], packed: &Packed, index: &str) -> Result<String> {
     let (shown, listed) = cards.split_at(cards.len().min(MOST_WITHOUT_SCRIPTS));
     let tile = |card: &Card| {
         let (link, thumbnail) = (viewer::link(&card.file), viewer::link(&thumbnail::of(card)));
@@ -48,5 +48,5 @@ pub fn gallery(root: &Path, cards: &[Card], packed: &Packed, index: &str) -> Res
         viewer => viewer::parts(packed, include_str!("gallery.js"))?,
     };
     // The name's ending turns on the escaping of every value.
-    Ok(Environment::new().render_named_str("gallery.html", include_str!("gallery.html"), page)?.into_bytes())
+    Ok(Environment::new().render_named_str("gallery.html", include_str!("gallery.html"), page)?)
 }

@@ -9,6 +9,7 @@ mod manual;
 mod metadata;
 mod output;
 mod paths;
+mod reports;
 mod settings;
 mod stored;
 mod support;

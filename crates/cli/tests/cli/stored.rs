@@ -72,3 +72,18 @@ fn assert_same_but_for_rounding(sandbox: &Sandbox, new: &str, stored: &str) {
     assert_eq!(new.dimensions(), stored.dimensions());
     assert!(new.iter().zip(stored.iter()).all(|(new, stored)| new.abs_diff(*stored) <= 3));
 }
+
+#[test]
+fn results_that_have_no_digests_are_set_aside_once() {
+    let sandbox = with_stored_folders(2);
+    let edited = sandbox.read("sweep/results.csv") + "my notes\n";
+    sandbox.write("sweep/results.csv", &edited);
+    for _ in 0..2 {
+        sandbox.run(&["sweep", "-o", "sweep", "--report-only"]);
+        assert_eq!(sandbox.list("sweep/earlier-results"), ["results.csv"]);
+        assert_eq!(
+            (&sandbox.read("sweep/earlier-results/results.csv"), sandbox.table("sweep/results.csv").len()),
+            (&edited, 2)
+        );
+    }
+}

@@ -329,10 +329,6 @@ fn a_dry_run_and_a_refusal_write_nothing() {
     assert!(sandbox.refuse(&sweep("--clip -o s"), 1).contains("--clip-model"));
     assert!(sandbox.refuse(&["score", "wide.png"], 2).contains("--reference PNG"));
     assert_eq!(sandbox.list("."), ["wide.png"]);
-
-    fs::write(sandbox.path("results.csv"), "mine").unwrap();
-    assert!(sandbox.refuse(&sweep("-o ."), 2).contains("--overwrite"));
-    assert_eq!(read(&sandbox, "results.csv"), "mine");
 }
 
 /// Any weights of the right names and shapes. The study crate checks the values.

@@ -16,7 +16,8 @@ use std::path::{Path, PathBuf};
 use animaflow_job::Setting;
 use animaflow_job::options::Kind;
 
-use animaflow_files::disk;
+use animaflow_batch::outputs::Outputs;
+use animaflow_files::counted;
 pub use animaflow_job::options::Role;
 use animaflow_job::{Job, Value};
 use animaflow_models::Observer;
@@ -29,7 +30,7 @@ use animaflow_batch::run::{Made, Status};
 
 use crate::score::{Metric, Scores};
 
-pub const FILES: [&str; 4] = ["results.csv", "summary.csv", sheet::FIRST, "report.html"];
+pub const PAGE: &str = "report.html";
 
 /// An axis with more than one value.
 #[derive(Clone)]
@@ -58,8 +59,6 @@ pub struct Entry<'a> {
 
 pub struct Results<'a> {
     pub folder: &'a Path,
-    /// The file that lists the sheets which were written last.
-    pub sheet_list: PathBuf,
     pub dimensions: Vec<Dimension>,
     pub arrangement: Arrangement,
     /// The entry in each cell of the grid, the last dimension changing fastest. Cells with one job share an entry.
@@ -73,16 +72,18 @@ pub struct Results<'a> {
 }
 
 impl Results<'_> {
-    /// Writes [`FILES`] and any further sheets, and gives the number of sheets.
-    pub fn write(&self, observer: &dyn Observer) -> Result<usize> {
-        let [results, summary, _, report] = FILES.map(|name| self.folder.join(name));
-        disk::replace(&results, tables::results(self)?.as_bytes())?;
-        let panels = summary::panels(self);
-        disk::replace(&summary, tables::summary(self, &panels)?.as_bytes())?;
-        let layout = Layout::new(self);
-        sheet::write_all(self, &layout, observer)?;
-        disk::replace(&report, html::page(self, &panels, &layout)?.as_bytes())?;
-        Ok(layout.sheets.len())
+    /// Writes the tables, the sheets and the page, and tells the user where they are.
+    pub fn write(&self, outputs: &mut Outputs, observer: &dyn Observer) -> Result<()> {
+        let (panels, layout) = (summary::panels(self), Layout::new(self));
+        let results = outputs.write("results.csv", tables::results(self)?.as_bytes())?;
+        let summary = outputs.write("summary.csv", tables::summary(self, &panels)?.as_bytes())?;
+        let sheets = sheet::write_all(self, &layout, outputs, observer)?;
+        let page = outputs.finish(&html::page(self, &panels, &layout)?)?;
+        let mut names =
+            Vec::from([&results, &summary, &sheets[0], &page].map(|name| outputs.path(name).display().to_string()));
+        names.extend((sheets.len() > 1).then(|| counted(sheets.len() - 1, "further sheet")));
+        observer.notice(&format!("results: {}", names.join(", ")));
+        Ok(())
     }
 
     fn entry_at(&self, place: &[usize]) -> usize {

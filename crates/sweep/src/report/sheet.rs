@@ -1,10 +1,8 @@
 //! `sheet.png` and its sequels: the pictures in labelled grids.
 
-use std::fs;
-use std::path::is_separator;
-
+use animaflow_batch::outputs::Outputs;
 use animaflow_files::codec::{self, Encoding, Extras};
-use animaflow_files::{disk, naming};
+use animaflow_files::naming;
 use animaflow_job::options::Kind;
 use animaflow_models::Observer;
 use anyhow::Result;
@@ -15,7 +13,6 @@ use super::layout::{Layout, Sheet};
 use super::lettering::{Fonts, Lettering};
 use super::thumbnails::Thumbnails;
 
-pub const FIRST: &str = "sheet.png";
 const PAPER: u8 = 255;
 const VACANT: Rgb<u8> = Rgb([228; 3]);
 const GAP: u32 = 8;
@@ -23,8 +20,13 @@ const GAP: u32 = 8;
 const NARROWEST_COLUMN: u32 = 128;
 const NARROWEST_SHEET: u32 = 560;
 
-/// Writes every sheet, and removes those of an earlier layout.
-pub fn write_all(results: &Results, layout: &Layout, observer: &dyn Observer) -> Result<()> {
+/// Writes every sheet, and gives their names.
+pub fn write_all(
+    results: &Results,
+    layout: &Layout,
+    outputs: &mut Outputs,
+    observer: &dyn Observer,
+) -> Result<Vec<String>> {
     let titles: Vec<_> = layout.sheets.iter().map(|sheet| title(results, layout, sheet)).collect();
     let labels = results.dimensions.iter().flat_map(|axis| axis.labels.iter().chain([&axis.title]));
     let fonts = Fonts::for_letters(titles.iter().flatten().chain(labels).flat_map(|text| text.chars()))?;
@@ -33,21 +35,14 @@ pub fn write_all(results: &Results, layout: &Layout, observer: &dyn Observer) ->
             "no font here has {letter}, so the sheet shows a box; install one, such as Noto Sans CJK, and run with --report-only"
         ));
     }
-    let name = |(sheet, number): (&Sheet, usize)| match number {
-        1 => FIRST.to_owned(),
-        _ => format!("sheet-{number}-{}.png", naming::slug(&sheet.head.join(" "))),
+    let write = |((sheet, title), number): ((&Sheet, &Vec<String>), usize)| {
+        let name = match number {
+            1 => "sheet.png".to_owned(),
+            _ => format!("sheet-{number}-{}.png", naming::slug(&sheet.head.join(" "))),
+        };
+        outputs.write(&name, &draw(sheet, title, &fonts)?)
     };
-    let names: Vec<_> = layout.sheets.iter().zip(1..).map(name).collect();
-    let earlier = fs::read_to_string(&results.sheet_list).unwrap_or_default();
-    let is_ours = |name: &&str| name.starts_with("sheet-") && !name.contains(is_separator);
-    for stale in earlier.lines().filter(is_ours).filter(|name| !names.iter().any(|new| new == name)) {
-        disk::remove(&results.folder.join(stale))?;
-    }
-    disk::replace(&results.sheet_list, names.join("\n").as_bytes())?;
-    for ((sheet, title), name) in layout.sheets.iter().zip(&titles).zip(&names) {
-        disk::replace(&results.folder.join(name), &draw(sheet, title, &fonts)?)?;
-    }
-    Ok(())
+    layout.sheets.iter().zip(&titles).zip(1..).map(write).collect()
 }
 
 fn draw(sheet: &Sheet, title: &[String], fonts: &Fonts) -> Result<Vec<u8>> {

@@ -59,3 +59,18 @@ fn any_folder_of_pictures_gets_both_files() {
     );
     assert_eq!(prompts(&sandbox), ["", "red"]);
 }
+
+#[test]
+fn a_copy_without_the_hidden_folder_knows_our_files_unless_they_were_edited() {
+    let sandbox = Sandbox::new();
+    sandbox.batch("red\nblue", &[]);
+    fs::remove_dir_all(sandbox.path("out/.animaflow")).unwrap();
+    sandbox.write_picture("out/new.png", 9);
+    assert!(!sandbox.run(&["gallery", "out"]).1.contains("is yours"));
+    assert_eq!(prompts(&sandbox), ["blue", "", "red"]);
+
+    fs::remove_dir_all(sandbox.path("out/.animaflow")).unwrap();
+    sandbox.write("out/gallery.html", sandbox.read("out/gallery.html").replace("<h1>", "<h1>My "));
+    let said = sandbox.run(&["gallery", "out"]).1;
+    assert!(said.contains("ours is gallery-2.html") && !said.contains("index-2.csv"), "{said}");
+}
