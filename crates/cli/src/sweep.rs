@@ -104,7 +104,8 @@ pub fn run(args: &Args, given: &ArgMatches, setup: &Setup) -> Result<()> {
             sweep.add_prompts(&PromptFile::read(file)?, run)?;
         }
         match args.output.as_deref() {
-            Some(root) if !args.dry_run => sweep.make(root, args.report_only, run),
+            Some(root) if args.report_only => sweep.report(root, run),
+            Some(root) if !args.dry_run => sweep.make(root, run),
             root => sweep.dry_run(root, run),
         }
     })

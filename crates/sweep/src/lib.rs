@@ -2,11 +2,13 @@
 //!
 //! A [`Sweep`] is what the user asked for, and a [`Plan`] its checked jobs.
 
+mod assemble;
 mod axis;
 mod config;
 mod estimate;
 mod existing;
 mod grid;
+mod manifest;
 mod migrate;
 mod phrases;
 mod plan;
@@ -17,10 +19,10 @@ mod running;
 pub mod score;
 mod stored;
 mod sweep;
+mod tasks;
 #[cfg(test)]
 mod tests;
 mod values;
-mod work;
 
 pub use self::existing::Scoring;
 pub use self::plan::Plan;

@@ -7,6 +7,7 @@ use animaflow_batch::run::{Shard, digest};
 use animaflow_files::{bad_input, codec, did_you_mean};
 use animaflow_job::options::Group;
 use animaflow_job::{Fact, Job, Options, Planner, Resolved, Setting, SettingSet};
+use animaflow_models::Observer;
 use animaflow_pipeline::Engine;
 use anyhow::{Context, Result};
 use image::GenericImageView;
@@ -21,7 +22,6 @@ use crate::values;
 
 pub struct Plan {
     pub(super) dimensions: Vec<Dimension>,
-    pub(super) arrangement: Arrangement,
     /// The item in each cell, the last dimension changing fastest.
     pub(super) cells: Vec<usize>,
     pub(super) items: Vec<Item>,
@@ -67,18 +67,16 @@ impl Sweep {
         }
         parameters.ensure_all_fitted()?;
 
-        let (dimensions, first) = (grid.dimensions(), &items.all[cells[0]].job);
-        let [rows, columns] = self.sides(&dimensions, &planner)?;
-        let aspect = f64::from(first.width) / f64::from(first.height);
-        let arrangement = report::Grid { dimensions: &dimensions, aspect, has_references }.arrange(rows, columns);
-        let (reference_with, networks) = (grid.pinned, self.networks.clone());
-        let plan = Plan { dimensions, arrangement, cells, items: items.all, reference, reference_with, networks };
+        let (dimensions, networks) = (grid.dimensions(), self.networks.clone());
+        let plan = Plan { dimensions, cells, items: items.all, reference, reference_with: grid.pinned, networks };
+        let sheet = report::Grid { dimensions: &plan.dimensions, aspect: plan.aspect(), has_references };
+        self.arrange(sheet, planner.observer())?;
         plan.check_sizes()?;
         Ok(plan)
     }
 
-    /// The dimensions that `rows` and `columns` name.
-    fn sides(&self, dimensions: &[Dimension], planner: &Planner) -> Result<[Option<Vec<usize>>; 2]> {
+    /// With the dimensions that `rows` and `columns` name on those sides.
+    pub(crate) fn arrange(&self, grid: report::Grid, observer: &dyn Observer) -> Result<Arrangement> {
         let (mut sides, mut taken) = ([None, None], HashSet::new());
         for (side, (flag, names)) in sides.iter_mut().zip([("rows", &self.rows), ("columns", &self.columns)]) {
             for name in names.iter().flat_map(|names| values::list(names)) {
@@ -86,7 +84,7 @@ impl Sweep {
                 let setting = Setting::find(name).or_else(|| Setting::find(lower.trim_end_matches('s')));
                 let setting = setting.map(|setting| if setting == Setting::Count { Setting::Seed } else { setting });
                 let name = setting.map_or(lower.trim_end_matches('s'), |setting| setting.name);
-                let known = dimensions.iter().map(|axis| axis.name.as_str());
+                let known = grid.dimensions.iter().map(|axis| axis.name.as_str());
                 match known.clone().position(|axis| axis == name) {
                     Some(axis) if !taken.insert(axis) => {
                         bad_input!("{name} is named twice in --rows and --columns; keep one")
@@ -94,7 +92,7 @@ impl Sweep {
                     Some(axis) => side.get_or_insert_with(Vec::new).push(axis),
                     // A glob may match one file today and ten tomorrow.
                     None if setting.is_some_and(|setting| self.axis(setting).is_some()) => {
-                        planner.observer().notice(&format!("{flag}: {name} has only one value"))
+                        observer.notice(&format!("{flag}: {name} has only one value"))
                     }
                     None => {
                         let all = format!("the axes are: {}", Vec::from_iter(known.clone()).join(", "));
@@ -106,7 +104,8 @@ impl Sweep {
                 }
             }
         }
-        Ok(sides)
+        let [rows, columns] = sides;
+        Ok(grid.arrange(rows, columns))
     }
 }
 
@@ -179,6 +178,12 @@ impl Items {
 impl Plan {
     pub fn job(&self, index: usize) -> &Job {
         &self.items[index].job
+    }
+
+    /// The first picture's width over its height.
+    pub(crate) fn aspect(&self) -> f64 {
+        let first = self.job(self.cells[0]);
+        f64::from(first.width) / f64::from(first.height)
     }
 
     /// Whether the job is made only to be compared with.

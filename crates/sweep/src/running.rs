@@ -2,71 +2,99 @@
 
 use std::path::Path;
 
-use animaflow_batch::run::{Run, RunFolder, RunHeader, Shard, Status, Summary};
+use animaflow_batch::run::{Run, RunFolder, RunHeader, Shard, Status};
 use animaflow_files::{bad_input, counted};
-use animaflow_job::{Job, Setting, draw_seed};
+use animaflow_job::{Job, Planner, Setting, draw_seed};
 use animaflow_pipeline::is_local;
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::estimate::{estimate_seconds, readable_time};
-use super::work::Work;
+use crate::manifest::Manifest;
 use crate::plan::Plan;
+use crate::reference::Reference;
 use crate::score::Scorer;
 use crate::sweep::Sweep;
 
+/// A command with what it takes from the folder's own sweep.
+struct Completed<'a> {
+    sweep: Sweep,
+    run: Run<'a>,
+    /// The folder's sweep, if it was taken.
+    stored: Option<Sweep>,
+}
+
+impl Completed<'_> {
+    /// A mistake in what the user did not type says where that came from.
+    fn plan(&self, seed: u64, planner: Planner) -> Result<Plan> {
+        let plan = self.sweep.plan(seed, planner);
+        if self.stored.is_some() { plan.context("the folder's own sweep, with its copy of the config") } else { plan }
+    }
+}
+
 impl Sweep {
-    /// Makes the pictures that the folder lacks, unless `report_only`, and writes the results.
-    pub fn make(&self, root: &Path, report_only: bool, run: &Run) -> Result<()> {
-        let earlier = RunFolder::existing(root)?;
-        if report_only && earlier.is_none() {
-            bad_input!("{} holds no run; start it first", root.display());
-        }
-        let (sweep, ref run) = self.completed_from(earlier.as_ref(), report_only, run)?;
+    /// Makes the pictures that the folder lacks, and writes the results.
+    pub fn make(&self, root: &Path, run: &Run) -> Result<()> {
+        let completed @ Completed { sweep, run, .. } = &self.completed_from(Some(root), false, run)?;
         let observer = &run.observer;
         let check = |plan: &Plan| {
             plan.introduce(run)?;
-            let scorer = Scorer::new(&sweep.networks, &**observer)?;
-            let mut engine = (!report_only).then(|| run.engine()).transpose()?;
-            engine.iter_mut().try_for_each(|engine| plan.check(engine))?;
-            Ok((scorer, engine))
+            let (scorer, mut engine) = (Scorer::new(&sweep.networks, &**observer)?, run.engine()?);
+            plan.check(&mut engine).map(|()| (scorer, engine))
         };
-        let (folder, plan, (scorer, engine)) = run.open(root, |seed, planner| sweep.plan(seed, planner), check)?;
-        if !report_only {
-            sweep.store_in(&folder, &run.config)?;
-        }
+        let (folder, plan, (scorer, mut engine)) =
+            run.open(root, |seed, planner| completed.plan(seed, planner), check)?;
         if plan.uses_seed(folder.header().seed) {
             observer.notice(&format!("seed {}", folder.header().seed));
         }
-        let work = Work::new(&plan, folder.header(), observer.clone())?;
-        let mut summary = Summary::default();
-        if let Some(mut engine) = engine {
-            let mut run = run.clone();
-            run.save.latent |= work.needs_latents();
-            summary = run.make(&folder, &mut engine, (&work.tasks, plan.order(run.part())?), |missing, engine| {
-                // A job that fails here fails again in its turn, where it is recorded and the others go on.
-                plan.announce(missing, estimate_seconds(engine, &plan.jobs(missing)).ok(), &run)
-            })?;
-            observer.notice(&summary.line());
-        }
+        let tasks = plan.tasks(folder.header(), observer.clone())?;
+        let manifest = Manifest::new(&plan, &tasks, &folder)?;
+        manifest.store_in(&folder)?;
+        sweep.store_in(&folder, &run.config)?;
+        let mut run = run.clone();
+        // Latent error needs the latents.
+        run.save.latent |= matches!(plan.reference, Reference::Solution { .. });
+        let summary = run.make(&folder, &mut engine, (&tasks, plan.order(run.part())?), |missing, engine| {
+            // A job that fails here fails again in its turn, where it is recorded and the others go on.
+            plan.announce(missing, estimate_seconds(engine, &plan.jobs(missing)).ok(), &run)
+        })?;
+        observer.notice(&summary.line());
 
-        let pending = work.tasks.iter().filter(|task| matches!(folder.status(task), Status::Missing)).count();
+        let pending = tasks.iter().filter(|task| matches!(folder.status(task.key()), Status::Missing)).count();
         if pending > 0 && run.shard.is_some() {
             observer.notice(&format!("other shards lack {pending}; the last to finish writes the results"));
-        } else if !work.assemble(&folder, &scorer, run)? && summary.failed == 0 {
-            bad_input!(
-                "{} holds none of these pictures, so its results stay as they are; check the options",
-                root.display()
-            );
+        } else {
+            sweep.assemble(&manifest, &folder, &scorer, &run)?;
         }
         summary.ensure_none_failed()
+    }
+
+    /// Writes the results of the pictures so far. Unless other pictures are asked for, it reads nothing but the folder.
+    pub fn report(&self, root: &Path, run: &Run) -> Result<()> {
+        let Some(folder) = RunFolder::existing(root)? else {
+            bad_input!("{} holds no run; start it first", root.display())
+        };
+        let completed @ Completed { sweep, run, stored } = &self.completed_from(Some(root), true, run)?;
+        let is_unchanged = stored.as_ref().is_some_and(|stored| sweep.has_pictures_of(stored));
+        let manifest = match Manifest::stored_in(&folder)?.filter(|_| is_unchanged) {
+            Some(manifest) => manifest,
+            None => {
+                let plan = completed.plan(folder.header().seed, run.planner(folder.header()))?;
+                Manifest::new(&plan, &plan.tasks(folder.header(), run.observer.clone())?, &folder)?
+            }
+        };
+        if !sweep.assemble(&manifest, &folder, &Scorer::new(&sweep.networks, &*run.observer)?, run)? {
+            let root = root.display();
+            bad_input!("{root} holds none of these pictures, so its results stay as they are; check the options");
+        }
+        Ok(())
     }
 
     /// Checks the sweep, and tells its count and its time. Nothing is downloaded or written.
     pub fn dry_run(&self, root: Option<&Path>, run: &Run) -> Result<()> {
         let folder = root.map(RunFolder::existing).transpose()?.flatten();
-        let (sweep, ref run) = self.completed_from(folder.as_ref(), false, run)?;
+        let completed @ Completed { run, .. } = &self.completed_from(root, false, run)?;
         let header = folder.as_ref().map_or_else(|| RunHeader::new(draw_seed()), RunFolder::header);
-        let plan = sweep.plan(header.seed, run.planner(header))?;
+        let plan = completed.plan(header.seed, run.planner(header))?;
         plan.introduce(run)?;
         if !is_local(plan.all_jobs()) {
             run.observer.notice("the model has yet to be downloaded, so the time cannot be estimated");
@@ -76,25 +104,31 @@ impl Sweep {
         plan.check(&mut engine)?;
         let mut missing = plan.order(run.part())?;
         if let Some(folder) = folder {
-            let work = Work::new(&plan, folder.header(), run.observer.clone())?;
-            missing.retain(|&index| folder.made(&work.tasks[index]).is_none());
+            let tasks = plan.tasks(folder.header(), run.observer.clone())?;
+            missing.retain(|&index| folder.made(&tasks[index]).is_none());
         }
         plan.announce(&missing, Some(estimate_seconds(&mut engine, &plan.jobs(&missing))?), run)
     }
 
     /// A command that names nothing to draw goes on with the folder's sweep, and a report always does.
-    fn completed_from<'a>(
-        &self,
-        folder: Option<&RunFolder>,
-        report_only: bool,
-        run: &Run<'a>,
-    ) -> Result<(Self, Run<'a>)> {
-        let is_whole = !report_only && self.axis(Setting::Prompt).or(self.axis(Setting::From)).is_some();
-        let Some((stored, config)) = folder.filter(|_| !is_whole).map(Self::stored_in).transpose()?.flatten() else {
-            return Ok((self.clone(), run.clone()));
+    fn completed_from<'a>(&self, root: Option<&Path>, report_only: bool, run: &Run<'a>) -> Result<Completed<'a>> {
+        let names_a_picture = self.axis(Setting::Prompt).or(self.axis(Setting::From)).is_some();
+        let root = root.filter(|_| report_only || !names_a_picture);
+        let folder = root.map(RunFolder::existing).transpose()?.flatten();
+        let Some((stored, config)) = folder.as_ref().map(Self::stored_in).transpose()?.flatten() else {
+            if let Some(root) = root.filter(|_| !names_a_picture) {
+                bad_input!("{} keeps no sweep to go on with; give a prompt, --prompts or --config", root.display());
+            }
+            return Ok(Completed { sweep: self.clone(), run: run.clone(), stored: None });
         };
         run.observer.notice("taking the folder's own sweep, but for the options given now");
-        Ok((self.clone().or(stored)?, Run { config: config.into(), ..run.clone() }))
+        if config.text != run.config.text {
+            run.observer.notice(
+                "the config has changed since, and the folder's copy of it holds; a whole command takes the new one",
+            );
+        }
+        let run = Run { config: config.into(), ..run.clone() };
+        Ok(Completed { sweep: self.clone().or(stored.clone())?, run, stored: Some(stored) })
     }
 }
 

@@ -1,6 +1,6 @@
 //! What a user asks of a sweep: its axes, its reference and its scores.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 
 use animaflow_batch::run::{Run, RunHeader};
@@ -115,10 +115,12 @@ impl Sweep {
             }
         }
         self.axes.extend(kept);
+        let mut folders = lower.wildcard_folders;
+        folders.retain(|folder| !self.wildcard_folders.contains(folder));
         Ok(Self {
             axes: self.axes,
             wildcards: self.wildcards.or(lower.wildcards),
-            wildcard_folders: [self.wildcard_folders, lower.wildcard_folders].concat(),
+            wildcard_folders: [self.wildcard_folders, folders].concat(),
             rows: self.rows.or(lower.rows),
             columns: self.columns.or(lower.columns),
             reference: self.reference.or(lower.reference),
@@ -128,6 +130,14 @@ impl Sweep {
                 clip: self.networks.clip.or(lower.networks.clip),
             },
         })
+    }
+
+    /// Whether both ask for the same pictures and references, however they are shown and scored.
+    pub(crate) fn has_pictures_of(&self, other: &Self) -> bool {
+        let axes = |sweep: &Self| BTreeSet::from_iter(sweep.axes.iter().map(|axis| (axis.name(), axis.values.clone())));
+        axes(self) == axes(other)
+            && (self.wildcards, &self.reference, &self.reference_with)
+                == (other.wildcards, &other.reference, &other.reference_with)
     }
 
     pub(crate) fn axis(&self, setting: Setting) -> Option<&Axis> {

@@ -51,7 +51,7 @@ fn keep(folder: &RunFolder, tasks: &[Task], pictures: &Receiver<(Task, Made)>, o
         let position = positions.get(&task.key()).copied().or_else(|| arrivals.next())?;
         let place = Some(Place { plan, line: task.origin.line?, position });
         // Its file may have been deleted already.
-        Card::of_job(root, &task.job, &made).ok().map(|card| Card { place, ..card })
+        Card::of_job(&task.job).with_picture(root, &made).ok().map(|card| Card { place, ..card })
     };
 
     let (mut waiting, mut due) = (Vec::new(), Instant::now() + SHORTEST_PAUSE);

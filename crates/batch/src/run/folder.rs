@@ -174,7 +174,11 @@ impl RunFolder {
 
     /// The task's picture, if any process has made it and the file is still the one that was written. It is read whole.
     pub fn made(&self, task: &Task) -> Option<Made> {
-        self.records(task).find_map(|made| {
+        self.made_under(task.key())
+    }
+
+    fn made_under(&self, key: u128) -> Option<Made> {
+        self.records(key).find_map(|made| {
             let bytes = made.png.contents(&self.path(&made))?;
             Some(Made {
                 form: made.form.or_else(|| Some(Form { metadata: png_has_text(&bytes), quality: None })),
@@ -185,32 +189,34 @@ impl RunFolder {
 
     /// As [`made`](Self::made), but it trusts a file that has the right length.
     pub fn recorded(&self, task: &Task) -> Option<Made> {
-        self.records(task).find(|made| made.png.fits(&self.path(made)))
+        self.records(task.key()).find(|made| made.png.fits(&self.path(made)))
     }
 
     /// Whether the task's picture was written and is gone.
     pub fn is_deleted(&self, task: &Task) -> bool {
         let is_gone = |made: Made| self.path(&made).symlink_metadata().is_err();
         // The first release recorded a picture before it tried to write it.
-        read(&self.record_path("done", task)).is_some_and(is_gone) && !self.record_path("failed", task).exists()
+        read(&self.record_path("done", task.key())).is_some_and(is_gone)
+            && !self.record_path("failed", task.key()).exists()
     }
 
-    pub fn status(&self, task: &Task) -> Status {
-        let failure =
-            || read::<Failure>(&self.record_path("failed", task)).map(|failure| Status::Failed(failure.error));
-        self.made(task).map(Status::Done).or_else(failure).unwrap_or(Status::Missing)
+    /// Of the task with this key.
+    pub fn status(&self, key: u128) -> Status {
+        let failure = || read::<Failure>(&self.record_path("failed", key)).map(|failure| Status::Failed(failure.error));
+        self.made_under(key).map(Status::Done).or_else(failure).unwrap_or(Status::Missing)
     }
 
     /// This comes before the files. It counts once they are there, so a kill just after them loses nothing.
     pub(super) fn record_writing(&self, task: &Task, made: &Made) -> Result<()> {
-        disk::replace(&self.record_path("writing", task), &serde_json::to_vec(made)?)
+        disk::replace(&self.record_path("writing", task.key()), &serde_json::to_vec(made)?)
     }
 
     /// This comes after the files, so that a picture that is missing from now on was deleted.
     pub(super) fn record_done(&self, task: &Task) -> Result<()> {
-        let done = self.record_path("done", task);
-        disk::remove(&self.record_path("failed", task))?;
-        match fs::create_dir_all(self.state("done")).and_then(|()| fs::rename(self.record_path("writing", task), &done))
+        let done = self.record_path("done", task.key());
+        disk::remove(&self.record_path("failed", task.key()))?;
+        match fs::create_dir_all(self.state("done"))
+            .and_then(|()| fs::rename(self.record_path("writing", task.key()), &done))
         {
             // Another process has finished the same task.
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
@@ -220,16 +226,16 @@ impl RunFolder {
 
     pub(super) fn record_failure(&self, task: &Task, error: &anyhow::Error) -> Result<()> {
         let failure = Failure { name: task.name.to_string(), error: format!("{error:#}") };
-        disk::replace(&self.record_path("failed", task), &serde_json::to_vec(&failure)?)
+        disk::replace(&self.record_path("failed", task.key()), &serde_json::to_vec(&failure)?)
     }
 
     /// In the order in which a record moves, so that it is not missed on its way.
-    pub(super) fn records(&self, task: &Task) -> impl Iterator<Item = Made> {
-        ["writing", "done"].into_iter().filter_map(|kind| read(&self.record_path(kind, task)))
+    pub(super) fn records(&self, key: u128) -> impl Iterator<Item = Made> {
+        ["writing", "done"].into_iter().filter_map(move |kind| read(&self.record_path(kind, key)))
     }
 
-    fn record_path(&self, kind: &str, task: &Task) -> PathBuf {
-        self.state(format!("{kind}/{:032x}.json", task.key()))
+    fn record_path(&self, kind: &str, key: u128) -> PathBuf {
+        self.state(format!("{kind}/{key:032x}.json"))
     }
 }
 

@@ -47,7 +47,7 @@ impl Ledger for Storing<'_> {
             .any(|it| it.matches(path));
         // The task's own files are mended in place. One that was saved with other options stays beside the new one.
         let mut earlier =
-            folder.records(task).filter(|earlier| earlier.form == made.form || folder.made(task).is_none());
+            folder.records(task.key()).filter(|earlier| earlier.form == made.form || folder.made(task).is_none());
         is_copy
             || earlier.any(|earlier| {
                 let own = folder.path(&earlier);

@@ -15,7 +15,7 @@ use crate::run::{Fingerprint, Made, digest};
 /// A name and a value.
 pub type Pair = Arc<(String, String)>;
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Card<S = Pair> {
     /// Relative to the folder, with `/` between its parts.
     pub file: String,
@@ -45,28 +45,37 @@ impl Card {
     /// The columns that are no settings of a job.
     pub const FURTHER_COLUMNS: [&str; 3] = ["pixels", "program", "other"];
 
-    pub fn of_job(root: &Path, job: &Job, made: &Made) -> Result<Self> {
-        let mut card = Self::blank(root, &made.file, (made.width, made.height))?;
-        card.describe(job.columns(), concat!("animaflow ", env!("CARGO_PKG_VERSION")), "");
+    /// It has no file until it is given one [`with_picture`](Self::with_picture).
+    pub fn of_job(job: &Job) -> Self {
+        let mut card = Self::default();
+        job.columns().into_iter().for_each(|(setting, value)| card.add(setting.name, value));
         card.remake = job.facts().iter().filter_map(|fact| Some(pair(fact.setting.name, as_option(fact)?))).collect();
+        card
+    }
+
+    pub fn with_picture(self, root: &Path, made: &Made) -> Result<Self> {
+        let mut card = self.with_file(root, &made.file, (made.width, made.height))?;
+        card.add("program", concat!("animaflow ", env!("CARGO_PKG_VERSION")).to_owned());
         Ok(card)
     }
 
     /// From what the file says of itself, whichever program made it.
     pub fn read(root: &Path, file: &str) -> Result<Self> {
         let path = root.join(file);
-        let mut card = Self::blank(root, file, codec::size(&path)?)?;
-        match Metadata::of_file(&path) {
+        let (size, mut card) = (codec::size(&path)?, Self::default());
+        let (program, other) = match Metadata::of_file(&path) {
             Ok(metadata) => {
                 let (columns, other) = columns_of(&metadata);
-                card.describe(columns, &metadata.made_by(), &other);
+                columns.into_iter().for_each(|(setting, value)| card.add(setting.name, value));
                 // It finds the model's files by their hashes, and names what it does not support.
                 card.remake = vec![pair(Setting::From.name, file.to_owned())];
+                (metadata.made_by(), other)
             }
-            Err(error) => {
-                card.describe(Vec::new(), "", &format!("{error:#}"));
-            }
-        }
+            Err(error) => (String::new(), format!("{error:#}")),
+        };
+        card = card.with_file(root, file, size)?;
+        card.add("program", program);
+        card.add("other", other);
         Ok(card)
     }
 
@@ -80,18 +89,15 @@ impl Card {
         self.settings.iter().find(|setting| setting.0 == name).map_or("", |setting| &setting.1)
     }
 
-    fn blank(root: &Path, file: &str, size: (u32, u32)) -> Result<Self> {
-        let (id, bytes) = (Self::id_of(root, file)?, root.join(file).metadata()?.len());
-        Ok(Self { file: file.to_owned(), id, bytes, size, place: None, settings: Vec::new(), remake: Vec::new() })
+    /// Adds a setting for the reader, unless it is empty.
+    pub fn add(&mut self, name: &str, value: String) {
+        self.settings.extend((!value.is_empty()).then(|| pair(name, value)));
     }
 
-    fn describe(&mut self, columns: Vec<(Setting, String)>, program: &str, other: &str) {
-        let further = [format!("{}x{}", self.size.0, self.size.1), program.to_owned(), other.to_owned()];
-        let all = columns
-            .into_iter()
-            .map(|(setting, value)| (setting.name, value))
-            .chain(Self::FURTHER_COLUMNS.into_iter().zip(further));
-        self.settings = all.filter(|(_, value)| !value.is_empty()).map(|(name, value)| pair(name, value)).collect();
+    fn with_file(mut self, root: &Path, file: &str, size: (u32, u32)) -> Result<Self> {
+        let (id, bytes) = (Self::id_of(root, file)?, root.join(file).metadata()?.len());
+        self.add("pixels", format!("{}x{}", size.0, size.1));
+        Ok(Self { file: file.to_owned(), id, bytes, size, ..self })
     }
 }
 
@@ -156,7 +162,7 @@ pub struct Packed {
 }
 
 impl Packed {
-    pub fn new(cards: &[Card]) -> Self {
+    pub fn new<'a>(cards: impl IntoIterator<Item = &'a Card>) -> Self {
         let (mut settings, mut numbers) = (Vec::new(), HashMap::new());
         let mut number = |setting: &Pair| {
             Some(*numbers.entry(setting.clone()).or_insert_with(|| {
@@ -164,12 +170,12 @@ impl Packed {
                 settings.len() - 1
             }))
         };
-        let cards = cards.iter().filter_map(|card| card.try_map(&mut number)).collect();
+        let cards = cards.into_iter().filter_map(|card| card.try_map(&mut number)).collect();
         Self { settings, cards }
     }
 
-    pub fn unpack(self) -> Vec<Card> {
-        let settings: Vec<_> = self.settings.into_iter().map(Arc::new).collect();
+    pub fn unpack(&self) -> Vec<Card> {
+        let settings: Vec<_> = self.settings.iter().cloned().map(Arc::new).collect();
         self.cards.iter().filter_map(|card| card.try_map(|&number| settings.get(number).cloned())).collect()
     }
 }

@@ -37,3 +37,41 @@ fn edited_results_and_files_named_like_ours_are_kept() {
     sweep(&sandbox, "--overwrite");
     assert_eq!((column(&sandbox, "results", "seed").len(), sandbox.path("s/results-2.csv").exists()), (1, false));
 }
+
+#[test]
+fn a_report_needs_only_the_folder() {
+    let sandbox = Sandbox::new();
+    [1, 2].iter().for_each(|epoch| sandbox.write_lora(&format!("e{epoch}.safetensors"), *epoch as f32 / 50.0));
+    sandbox.run(&words("generate red --model demo --size 16x16 --steps 1 -o wanted.png"));
+    let flags = "red --steps 1 --vary lora=e1.safetensors --vary lora=e2.safetensors --reference wanted.png";
+    sweep(&sandbox, flags);
+    let results = sandbox.read("s/results.csv");
+    ["e2.safetensors", "wanted.png"].iter().for_each(|name| fs::remove_file(sandbox.path(name)).unwrap());
+    for flags in ["", "--rows lora", flags] {
+        fs::remove_file(sandbox.path("s/results.csv")).unwrap();
+        sweep(&sandbox, &format!("{flags} --report-only"));
+        assert_eq!(sandbox.read("s/results.csv"), results);
+    }
+    let line = sandbox.refuse(&words("sweep -o s"), 2);
+    assert!(line.contains("the folder's own sweep") && line.contains("e2.safetensors"), "{line}");
+}
+
+#[test]
+fn flags_change_the_stored_sweep() {
+    let sandbox = Sandbox::new();
+    assert!(sandbox.refuse(&words("sweep -o s --seed 3"), 2).contains("s keeps no sweep"));
+    sweep(&sandbox, "red --steps 1,2 --seed 1 --reference none");
+    sandbox.configure("shift = 5");
+    assert!(sandbox.run(&words("sweep -o s --seed 3")).1.contains("the config has changed"));
+    assert!(sandbox.run(&words("sweep -o s")).1.contains("0 made, 2 already there"));
+    let columns = ["seed", "steps", "model", "shift"].map(|name| column(&sandbox, "results", name));
+    assert_eq!(columns, [["3", "3"], ["1", "2"], ["demo", "demo"], ["3", "3"]]);
+}
+
+#[test]
+fn the_baseline_is_the_first_method_even_if_another_is_the_reference() {
+    let sandbox = Sandbox::new();
+    sweep(&sandbox, "red --sampler euler,heun --steps 2,3 --reference heun:3");
+    assert_eq!(column(&sandbox, "summary", "method"), ["euler", "euler", "heun", "heun"]);
+    assert_eq!(column(&sandbox, "summary", "baseline")[2], "euler");
+}

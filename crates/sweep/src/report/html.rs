@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use animaflow_batch::run::Status;
-use animaflow_batch::viewer::{self, Card, Packed};
+use animaflow_batch::viewer::{self, Packed};
 use animaflow_files::codec::{self, Encoding, Extras, Format, Quality};
 use anyhow::Result;
 use base64::Engine;
@@ -31,7 +31,7 @@ pub fn page(results: &Results, panels: &[Panel], layout: &Layout) -> Result<Stri
     {
         if let (Some(made), false) = (results.entries[entry].made(), numbers.contains_key(&entry)) {
             numbers.insert(entry, cards.len());
-            cards.push(Card::of_job(results.folder, results.entries[entry].job, made)?);
+            cards.push(results.entries[entry].card.clone().with_picture(results.folder, made)?);
         }
     }
     let sheets = layout.sheets.iter().map(|sheet| {
@@ -45,7 +45,7 @@ pub fn page(results: &Results, panels: &[Panel], layout: &Layout) -> Result<Stri
     });
     let failures = results.entries.iter().filter_map(|entry| {
         let Status::Failed(error) = &entry.status else { return None };
-        Some(format!("{}, {} steps, seed {}: {error}", entry.job.sampler, entry.job.steps(), entry.job.seed))
+        Some(format!("{}, {} steps, seed {}: {error}", entry.sampler, entry.steps, entry.card.get("seed")))
     });
     let axes = results.dimensions.iter().map(|axis| (axis.name.clone(), axis.values.clone()));
     let is_measured = |metric: Metric| results.entries.iter().any(|entry| entry.scores.get(metric).is_some());

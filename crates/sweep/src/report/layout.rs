@@ -63,11 +63,11 @@ struct Tiler<'a> {
 
 impl<'a> Tiler<'a> {
     fn new(results: &'a Results) -> Self {
-        let first = results.entries[results.cells[0]].job;
+        let first = &results.entries[results.cells[0]];
         Self {
             results,
-            samplers_differ: results.pictures().any(|(entry, _)| entry.job.sampler != first.sampler),
-            steps_differ: results.pictures().any(|(entry, _)| entry.job.steps() != first.steps()),
+            samplers_differ: results.pictures().any(|(entry, _)| entry.sampler != first.sampler),
+            steps_differ: results.pictures().any(|(entry, _)| entry.steps != first.steps),
         }
     }
 
@@ -125,11 +125,11 @@ impl<'a> Tiler<'a> {
         let entry = &self.results.entries[index];
         // A preset, a PNG or the number of steps may bring a sampler and steps that no label names.
         let named = self.results.written(Setting::Sampler, place).and_then(|name| values::sampler(name).ok());
-        if named.map_or(self.samplers_differ, |named| named != entry.job.sampler) {
-            caption.push(entry.job.sampler.to_string());
+        if named.map_or(self.samplers_differ, |named| named.to_string() != entry.sampler) {
+            caption.push(entry.sampler.clone());
         }
         if self.steps_differ && self.results.written(Setting::Steps, place).is_none() {
-            caption.push(format!("steps {}", entry.job.steps()));
+            caption.push(format!("steps {}", entry.steps));
         }
         let shown = self.results.metrics.iter().filter(|&&metric| metric != Metric::Psnr);
         caption.extend(
@@ -143,7 +143,11 @@ impl<'a> Tiler<'a> {
     fn reference_tile(&self, entry: &Entry) -> Tile {
         match entry.reference {
             Some(reference) => self.of_entry(reference, Vec::new()),
-            None => Tile { entry: None, path: self.results.reference_file.clone(), caption: Vec::new() },
+            None => Tile {
+                entry: None,
+                path: self.results.reference_file.clone().map(|(_, copy)| copy),
+                caption: Vec::new(),
+            },
         }
     }
 

@@ -11,17 +11,19 @@ mod summary;
 mod tables;
 mod thumbnails;
 
+use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
 use animaflow_job::Setting;
 use animaflow_job::options::Kind;
 
 use animaflow_batch::outputs::Outputs;
+use animaflow_batch::viewer::Card;
 use animaflow_files::counted;
 pub use animaflow_job::options::Role;
-use animaflow_job::{Job, Value};
 use animaflow_models::Observer;
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 
 pub use self::arrangement::{Arrangement, Grid};
 use self::layout::Layout;
@@ -33,13 +35,15 @@ use crate::score::{Metric, Scores};
 pub const PAGE: &str = "report.html";
 
 /// An axis with more than one value.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Dimension {
     pub name: String,
     /// A phrase or a LoRA's strength has none.
+    #[serde(skip)]
     pub setting: Option<Setting>,
     /// What stands before each of its labels.
     pub title: String,
+    #[serde(with = "StoredRole")]
     pub role: Role,
     /// As the user wrote them, but a file goes by its name unless two have the same.
     pub values: Vec<String>,
@@ -47,14 +51,44 @@ pub struct Dimension {
     pub labels: Vec<String>,
 }
 
-pub struct Entry<'a> {
-    pub job: &'a Job,
-    /// Its place along each dimension. A reference that is no cell of the grid has none.
-    pub place: Option<Vec<usize>>,
-    pub status: Status,
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Role", rename_all = "lowercase")]
+enum StoredRole {
+    Repeat,
+    Question,
+    Method,
+}
+
+/// What is known of a picture before it is made.
+#[derive(Serialize, Deserialize)]
+pub struct Planned {
+    /// That of its task.
+    pub key: u128,
+    /// The first cell that holds it. A reference may be in none.
+    pub cell: Option<usize>,
     /// The entry that it is compared with.
     pub reference: Option<usize>,
+    pub sampler: String,
+    pub is_stochastic: bool,
+    pub steps: usize,
+}
+
+pub struct Entry<'a> {
+    pub planned: &'a Planned,
+    /// Its settings.
+    pub card: Card,
+    /// The place of its cell along each dimension.
+    pub place: Option<Vec<usize>>,
+    pub status: Status,
     pub scores: Scores,
+}
+
+impl Deref for Entry<'_> {
+    type Target = Planned;
+
+    fn deref(&self) -> &Planned {
+        self.planned
+    }
 }
 
 pub struct Results<'a> {
@@ -64,11 +98,13 @@ pub struct Results<'a> {
     /// The entry in each cell of the grid, the last dimension changing fastest. Cells with one job share an entry.
     pub cells: &'a [usize],
     pub entries: Vec<Entry<'a>>,
+    /// The names of the settings that do not go without saying.
+    pub stated: &'a [String],
     pub metrics: Vec<Metric>,
     /// In words.
     pub reference: String,
-    /// The one picture that all are compared with, if there is one.
-    pub reference_file: Option<PathBuf>,
+    /// The name of the one picture that all are compared with, and the path of its copy in the folder.
+    pub reference_file: Option<(String, PathBuf)>,
 }
 
 impl Results<'_> {
@@ -109,9 +145,10 @@ impl Results<'_> {
         self.reference_file.is_some() || self.entries.iter().any(|entry| entry.reference.is_some())
     }
 
-    /// The entries that are cells of the grid, with their places.
+    /// The entries that are cells of the grid, with their places, in the order of the grid.
     fn pictures(&self) -> impl Iterator<Item = (&Entry<'_>, &[usize])> {
-        self.entries.iter().filter_map(|entry| Some((entry, entry.place.as_deref()?)))
+        let entries = self.cells.iter().map(|&index| &self.entries[index]).enumerate();
+        entries.filter_map(|(cell, entry)| Some((entry, entry.place.as_deref().filter(|_| entry.cell == Some(cell))?)))
     }
 
     fn title(&self) -> String {
@@ -121,16 +158,20 @@ impl Results<'_> {
 
     /// The settings that every picture has, with the prompts last.
     fn shared_settings(&self) -> Vec<(Setting, String)> {
-        let mut each = self.pictures().map(|(entry, _)| entry.settings());
-        let mut shared = each.next().unwrap_or_default();
+        let first = &self.entries[self.cells[0]].card;
+        let stated = Setting::ALL.iter().filter(|setting| self.stated.iter().any(|name| name == setting.name));
+        let mut shared = Vec::from_iter(stated.map(|&setting| (setting, first.get(setting.name).to_owned())));
         // Where only phrases vary a text, the first picture has it as it was written.
         let is_axis = |setting| self.dimensions.iter().any(|axis| axis.setting == Some(setting));
         let has_phrases = self.dimensions.iter().any(|axis| axis.name == "phrase");
         let is_one_text = |setting: Setting| {
             setting.kind == Kind::Text && has_phrases && !is_axis(setting) && !is_axis(Setting::From)
         };
-        each.for_each(|settings| shared.retain(|setting| is_one_text(setting.0) || settings.contains(setting)));
-        shared.retain(|(_, value)| !value.is_empty());
+        let is_shared =
+            |setting: Setting, value| self.pictures().all(|(entry, _)| entry.card.get(setting.name) == value);
+        shared.retain(|(setting, value)| {
+            !value.is_empty() && (is_one_text(*setting) || is_shared(*setting, value.clone()))
+        });
         shared.sort_by_key(|(setting, _)| setting.kind == Kind::Text);
         shared
     }
@@ -154,12 +195,6 @@ impl Dimension {
 }
 
 impl Entry<'_> {
-    /// Those that the job states.
-    fn settings(&self) -> Vec<(Setting, String)> {
-        let stated = self.job.facts().into_iter().filter(|fact| !matches!(fact.value, Value::Implied(_)));
-        stated.map(|fact| (fact.setting, fact.shown())).collect()
-    }
-
     pub fn made(&self) -> Option<&Made> {
         if let Status::Done(made) = &self.status { Some(made) } else { None }
     }

@@ -73,19 +73,16 @@ pub fn panels(results: &Results) -> Vec<Panel> {
         };
         let ((panel, title), (series, labels)) = (along(&is_panel), along(&is_series));
         let (_, methods) = panels.entry(panel.clone()).or_insert_with(|| (title.join(", "), Vec::new()));
-        let sampler = entry.job.sampler.to_string();
+        let sampler = entry.sampler.clone();
         let position = *positions.entry((panel, series, sampler.clone())).or_insert_with(|| {
             let name = [vec![sampler], labels].concat().join(", ");
-            methods.push(Method { name, is_stochastic: entry.job.sampler.is_stochastic(), by_steps: BTreeMap::new() });
+            methods.push(Method { name, is_stochastic: entry.is_stochastic, by_steps: BTreeMap::new() });
             methods.len() - 1
         });
         if entry.seconds().is_some() {
             // A PNG or a line of a prompt file may bring its own steps, which must not be averaged.
-            let steps = along(&|dimension| dimension.setting == Some(Setting::Steps))
-                .0
-                .first()
-                .copied()
-                .unwrap_or(entry.job.steps());
+            let steps =
+                along(&|dimension| dimension.setting == Some(Setting::Steps)).0.first().copied().unwrap_or(entry.steps);
             let case = along(&|dimension| dimension.role == Role::Repeat).0;
             methods[position].by_steps.entry(steps).or_default().insert(case, entry);
         }
@@ -113,7 +110,7 @@ fn summarise(methods: &[Method], metrics: &[Metric]) -> Vec<Series> {
 }
 
 fn point(cases: &Cases, baseline: Option<(&str, &Cases)>, metrics: &[Metric]) -> Option<Point> {
-    let steps = |cases: &Cases| cases.values().next().map(|entry| entry.job.steps());
+    let steps = |cases: &Cases| cases.values().next().map(|entry| entry.steps);
     let estimate = |&metric: &Metric| {
         let pair = |(case, entry): (&Vec<usize>, &&Entry)| {
             entry.scores.get(metric).zip(baseline?.1.get(case)?.scores.get(metric))

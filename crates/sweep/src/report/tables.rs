@@ -36,12 +36,11 @@ pub fn results(results: &Results) -> Result<String> {
     let mut table = csv_line(names.chain(others.iter().map(|(_, axis)| axis.name.as_str())).map(str::to_owned))?;
     for (entry, place) in results.pictures() {
         let Some(made) = entry.made() else { continue };
-        let settings = entry.job.columns();
         let setting = |&name: &Setting| match (name, results.written(name, place)) {
             // Files in two folders may have one name.
             (Setting::Model, Some(name)) => text_cell(name),
             (_, Some(paths)) if paths.contains(is_separator) && name.is_path() => text_cell(paths),
-            _ => settings.iter().find(|(key, _)| *key == name).map(|(_, value)| text_cell(value)).unwrap_or_default(),
+            _ => text_cell(entry.card.get(name.name)),
         };
         let mut row: Vec<_> = numbers.iter().map(setting).collect();
         row.extend([made.evaluations.to_string(), score_cell(entry.seconds())]);
@@ -59,7 +58,7 @@ pub fn results(results: &Results) -> Result<String> {
 
 fn reference(results: &Results, entry: &Entry) -> Option<String> {
     match &results.reference_file {
-        Some(path) => Some(path.file_name()?.to_string_lossy().into_owned()),
+        Some((name, _)) => Some(name.clone()),
         None => Some(results.entries[entry.reference?].made()?.file.clone()),
     }
 }
