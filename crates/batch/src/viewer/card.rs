@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use animaflow_files::codec;
-use animaflow_job::{Fact, Job, Metadata, Setting, Value};
+use animaflow_job::{Fact, Job, Metadata, RecordedControl, Setting, Value};
 use animaflow_models::{Location, Source};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -149,6 +149,13 @@ fn columns_of(metadata: &Metadata) -> (Vec<(Setting, String)>, String) {
     said.extend(metadata.model.clone().map(|model| (Setting::Model.name, model)));
     let loras = metadata.loras.iter().map(|lora| format!("{}:{}", lora.file.name, lora.strength));
     said.insert(Setting::Lora.name, Vec::from_iter(loras).join(" + "));
+    let each = |cell: fn(&RecordedControl) -> String| Vec::from_iter(metadata.controls.iter().map(cell)).join(" + ");
+    said.extend([
+        (Setting::Control.name, each(|it| format!("{}:{}", it.file.name, it.strength))),
+        (Setting::ControlImage.name, each(|it| it.image.name.clone())),
+        (Setting::ControlMask.name, each(|it| it.mask.as_ref().map_or("none", |mask| &mask.name).to_owned())),
+        (Setting::ControlRange.name, each(|it| format!("{}..{}", it.start, it.end))),
+    ]);
     let columns = Job::column_settings().filter_map(|setting| Some((setting, said.remove(setting.name)?))).collect();
     let other = said.iter().map(|(name, value)| format!("{name} {value}")).chain(metadata.unsupported.clone());
     (columns, Vec::from_iter(other).join(", "))

@@ -87,3 +87,14 @@ fn results_that_have_no_digests_are_set_aside_once() {
         );
     }
 }
+
+#[test]
+fn a_gallery_lists_the_controls_that_a_picture_records() {
+    let sandbox = with_stored_folders(2);
+    fs::remove_dir_all(sandbox.path("batch/.animaflow")).unwrap();
+    fs::remove_file(sandbox.path("batch/index.csv")).unwrap();
+    sandbox.run(&["gallery", "batch"]);
+    let rows = sandbox.table("batch/index.csv");
+    assert!(rows[0]["control"].is_empty() && rows[1]["control"].starts_with("lines"), "{rows:?}");
+    assert_eq!(rows[1]["control-image"], "lines.png");
+}
