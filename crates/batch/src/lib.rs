@@ -4,6 +4,7 @@ mod entry;
 mod example;
 mod expand;
 pub mod gallery;
+mod leftovers;
 mod listing;
 pub mod outputs;
 mod plan;

@@ -48,6 +48,9 @@ impl Sweep {
         for (index, scores) in score(&results, folder, scorer)? {
             results.entries[index].scores = scores;
         }
+        if run.save.no_metadata {
+            results.drop_prompts();
+        }
         observer.event(Event::Stage("writing the report"));
         let mut outputs = Outputs::open(folder.root(), folder.state("report"), report::PAGE, observer)?;
         outputs.overwrite = run.save.overwrite;

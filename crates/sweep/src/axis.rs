@@ -225,7 +225,15 @@ impl Axis {
         } else {
             name.clone()
         };
-        Dimension { name, setting: self.setting(), title, role, labels: values.iter().map(shorten).collect(), values }
+        Dimension {
+            name,
+            setting: self.setting(),
+            is_text: self.is_text(),
+            title,
+            role,
+            labels: values.iter().map(shorten).collect(),
+            values,
+        }
     }
 }
 

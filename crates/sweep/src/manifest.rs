@@ -15,7 +15,7 @@ use crate::plan::Plan;
 use crate::reference::Reference;
 use crate::report::{Dimension, Planned};
 
-const FILE: &str = "plan.json";
+pub const FILE: &str = "plan.json";
 const FORMAT: u32 = 1;
 
 #[derive(Serialize, Deserialize)]

@@ -22,8 +22,10 @@ pub fn set_old_results_aside(folder: &RunFolder, observer: &dyn Observer) -> Res
         let numbered = (2..).map(|number| aside.join(naming::numbered(Path::new(name), number)));
         disk::create_first([aside.join(name)].into_iter().chain(numbered), &bytes)?;
         disk::remove(&folder.root().join(name))?;
-        observer
-            .notice(&format!("an earlier release's results may have been edited, so they move to {}", aside.display()));
+        observer.notice(&format!(
+            "an earlier release's results may have been edited, so they move to {}, prompts and all",
+            aside.display()
+        ));
     }
     disk::remove(&list).and_then(|()| disk::remove(&marker))
 }

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use animaflow_files::bad_input;
 use animaflow_files::naming::file_name;
-use animaflow_job::options::Role;
+use animaflow_job::options::{Kind, Role};
 use animaflow_job::{Job, Options, Planner, Resolved, Schedule, Setting, SettingSet};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -85,10 +85,10 @@ impl Reference {
         match self {
             Self::Solution { sampler, steps } => {
                 let kind = if *self == Self::default() { "a converged solution, " } else { "" };
-                let others = pinned
-                    .pairs()
-                    .into_iter()
-                    .map(|(setting, text)| format!(", with {} {}", setting.name, file_name(text.as_ref())));
+                let others = pinned.pairs().into_iter().map(|(setting, text)| match setting.kind {
+                    Kind::Text => format!(", with another {}", setting.name),
+                    _ => format!(", with {} {}", setting.name, file_name(text.as_ref())),
+                });
                 format!(
                     "{kind}{sampler} at {steps} steps for the same prompt, seed and CFG{}",
                     others.collect::<String>()

@@ -2,17 +2,18 @@
 
 use std::path::Path;
 
-use animaflow_batch::run::{Run, RunFolder, RunHeader, Shard, Status};
-use animaflow_files::{bad_input, counted};
+use animaflow_batch::run::{Run, RunFolder, RunHeader, Shard, Status, Task};
+use animaflow_files::{bad_input, counted, disk};
 use animaflow_job::{Job, Planner, Setting, draw_seed};
 use animaflow_pipeline::is_local;
 use anyhow::{Context, Result};
 
 use super::estimate::{estimate_seconds, readable_time};
-use crate::manifest::Manifest;
+use crate::manifest::{self, Manifest};
 use crate::plan::Plan;
 use crate::reference::Reference;
 use crate::score::Scorer;
+use crate::stored;
 use crate::sweep::Sweep;
 
 /// A command with what it takes from the folder's own sweep.
@@ -49,7 +50,7 @@ impl Sweep {
         let tasks = plan.tasks(folder.header(), observer.clone())?;
         let manifest = Manifest::new(&plan, &tasks, &folder)?;
         manifest.store_in(&folder)?;
-        sweep.store_in(&folder, &run.config)?;
+        sweep.store_in(&folder, run)?;
         let mut run = run.clone();
         // Latent error needs the latents.
         run.save.latent |= matches!(plan.reference, Reference::Solution { .. });
@@ -65,6 +66,7 @@ impl Sweep {
         } else {
             sweep.assemble(&manifest, &folder, &scorer, &run)?;
         }
+        name_what_holds_prompts(&folder, &tasks, &run);
         summary.ensure_none_failed()
     }
 
@@ -86,6 +88,7 @@ impl Sweep {
             let root = root.display();
             bad_input!("{root} holds none of these pictures, so its results stay as they are; check the options");
         }
+        name_what_holds_prompts(&folder, &[], run);
         Ok(())
     }
 
@@ -115,20 +118,31 @@ impl Sweep {
         let names_a_picture = self.axis(Setting::Prompt).or(self.axis(Setting::From)).is_some();
         let root = root.filter(|_| report_only || !names_a_picture);
         let folder = root.map(RunFolder::existing).transpose()?.flatten();
-        let Some((stored, config)) = folder.as_ref().map(Self::stored_in).transpose()?.flatten() else {
+        let Some((stored, kept)) = folder.as_ref().map(|folder| Self::stored_in(folder, run)).transpose()?.flatten()
+        else {
             if let Some(root) = root.filter(|_| !names_a_picture) {
                 bad_input!("{} keeps no sweep to go on with; give a prompt, --prompts or --config", root.display());
             }
             return Ok(Completed { sweep: self.clone(), run: run.clone(), stored: None });
         };
         run.observer.notice("taking the folder's own sweep, but for the options given now");
-        if config.text != run.config.text {
+        if kept.config.text != run.config.text {
             run.observer.notice(
                 "the config has changed since, and the folder's copy of it holds; a whole command takes the new one",
             );
         }
-        let run = Run { config: config.into(), ..run.clone() };
-        Ok(Completed { sweep: self.clone().or(stored.clone())?, run, stored: Some(stored) })
+        Ok(Completed { sweep: self.clone().or(stored.clone())?, run: kept, stored: Some(stored) })
+    }
+}
+
+fn name_what_holds_prompts(folder: &RunFolder, tasks: &[Task], run: &Run) {
+    run.name_earlier_prompts(folder, tasks);
+    if run.save.no_metadata {
+        let [sweep, plan] = [stored::FILE, manifest::FILE].map(|name| disk::with_own_separators(folder.state(name)));
+        let (sweep, plan) = (sweep.display(), plan.display());
+        run.observer.notice(&format!(
+            "{sweep} and {plan} hold the prompts, for resuming; delete them before you share the folder"
+        ));
     }
 }
 

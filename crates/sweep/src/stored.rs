@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use animaflow_batch::run::RunFolder;
+use animaflow_batch::run::{Run, RunFolder};
 use animaflow_files::{Blame, disk, text};
 use animaflow_job::{Config, Options, Setting, Wildcards};
 use anyhow::{Context, Result, ensure};
@@ -13,8 +13,8 @@ use crate::reference::Reference;
 use crate::score::{ClipSource, Networks};
 use crate::sweep::Sweep;
 
-const FILE: &str = "sweep.json";
-/// 2 added wildcards.
+pub const FILE: &str = "sweep.json";
+/// 2 added wildcards and `no_metadata`.
 const FORMAT: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
@@ -35,12 +35,14 @@ struct Stored {
     clip_model: Option<PathBuf>,
     rows: Option<String>,
     columns: Option<String>,
+    #[serde(default)]
+    no_metadata: bool,
     /// The config file's place and text, since editing it later must not change this sweep.
     config: (PathBuf, String),
 }
 
 impl Sweep {
-    pub(super) fn store_in(&self, folder: &RunFolder, config: &Config) -> Result<()> {
+    pub(super) fn store_in(&self, folder: &RunFolder, run: &Run) -> Result<()> {
         let axis = |axis: &Axis| {
             (if axis.target == Target::Lines { "lines" } else { axis.name() }.to_owned(), axis.values.clone())
         };
@@ -66,19 +68,20 @@ impl Sweep {
             },
             rows: self.rows.clone(),
             columns: self.columns.clone(),
-            config: (config.path.clone(), config.text.clone()),
+            no_metadata: run.save.no_metadata,
+            config: (run.config.path.clone(), run.config.text.clone()),
         };
         disk::replace(&folder.state(FILE), &serde_json::to_vec(&stored)?)
     }
 
-    /// `None` if the folder keeps none, as those of the first release do not.
-    pub(super) fn stored_in(folder: &RunFolder) -> Result<Option<(Self, Config)>> {
+    /// The folder's sweep, and `run` as the folder has it. Those of the first release keep none.
+    pub(super) fn stored_in<'a>(folder: &RunFolder, run: &Run<'a>) -> Result<Option<(Self, Run<'a>)>> {
         let path = folder.state(FILE);
         let Some(json) = text::read_stored(&path, FORMAT)? else { return Ok(None) };
         let damaged = || format!("{} is damaged; give the sweep's whole command again", path.display());
         serde_json::from_slice(&json)
             .map_err(Into::into)
-            .and_then(Stored::open)
+            .and_then(|stored: Stored| stored.open(run.clone()))
             .map(Some)
             .with_context(damaged)
             .blame_input()
@@ -86,7 +89,7 @@ impl Sweep {
 }
 
 impl Stored {
-    fn open(self) -> Result<(Sweep, Config)> {
+    fn open(self, mut run: Run) -> Result<(Sweep, Run)> {
         let is_elsewhere = std::env::current_dir().is_ok_and(|here| here != self.started_in);
         // Whatever is not there is a name to search for, or has moved along with the user.
         let place = |path: &Path| {
@@ -137,6 +140,8 @@ impl Stored {
             rows: self.rows,
             columns: self.columns,
         };
-        Ok((sweep, Config::parse(&self.config.0, &self.config.1)?))
+        run.config = Config::parse(&self.config.0, &self.config.1)?.into();
+        run.save.no_metadata |= self.no_metadata;
+        Ok((sweep, run))
     }
 }

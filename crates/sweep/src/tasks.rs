@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use animaflow_batch::run::{Identifier, JobId, Name, Origin, RunHeader, Task};
-use animaflow_files::codec::Format;
 use animaflow_files::naming;
 use animaflow_job::Job;
 use animaflow_models::Observer;
@@ -18,7 +17,7 @@ impl Plan {
         let mut identifier = Identifier::new(observer);
         let tasks = self.items.iter().map(|item| {
             let (job, id) = (item.job.clone(), identifier.id(&item.job)?);
-            let name = name_of(&job, id, header)?;
+            let name = name_of(&job, id, header);
             let origin = Origin { place: name.to_string(), is_reference: item.cell.is_none(), ..Origin::default() };
             Ok(Task { job, id, name, origin })
         });
@@ -27,7 +26,7 @@ impl Plan {
 }
 
 /// `PROMPT-SEED-SAMPLER-STEPS-LORA-STRENGTH-ID`, of the last LoRA, which is the one that varies.
-fn name_of(job: &Job, id: JobId, header: RunHeader) -> Result<Name> {
+fn name_of(job: &Job, id: JobId, header: RunHeader) -> Name {
     const PART_BYTES: usize = 40;
     let (mut prompt, mut sampler) = (naming::slug(&job.prompt), naming::slug(&job.sampler.to_string()));
     let mut lora = String::new();
@@ -38,8 +37,5 @@ fn name_of(job: &Job, id: JobId, header: RunHeader) -> Result<Name> {
         let end = naming::slug(&stem[stem.ceil_char_boundary(stem.len().saturating_sub(PART_BYTES))..]);
         lora = format!("-{end}-{:.8}", last.strength.model.to_string());
     }
-    Name::new(
-        &format!("pictures/{prompt}-{}-{sampler}-{}{lora}-{}.png", job.seed, job.steps(), id.short()),
-        Format::Png,
-    )
+    Name::after_words("pictures/", &prompt, &format!("{}-{sampler}-{}{lora}-{}.png", job.seed, job.steps(), id.short()))
 }

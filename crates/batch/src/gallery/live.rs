@@ -21,11 +21,11 @@ const PAUSE_FACTOR: u32 = 200;
 /// for a stream. Trouble with the gallery is told to the observer, and does not stop the run.
 pub fn with_live_gallery<T>(folder: &RunFolder, tasks: &[Task], run: &Run, work: impl FnOnce(&Run) -> T) -> T {
     let (sender, receiver) = mpsc::channel();
-    let observer = &*run.observer;
-    thread::scope(|scope| {
+    let (observer, no_metadata) = (&*run.observer, run.save.no_metadata);
+    let result = thread::scope(|scope| {
         // `scripts/measure-gallery` finds it by its name.
         let keeper = thread::Builder::new().name("gallery".to_owned());
-        if let Err(error) = keeper.spawn_scoped(scope, move || keep(folder, tasks, &receiver, observer)) {
+        if let Err(error) = keeper.spawn_scoped(scope, move || keep(folder, tasks, &receiver, no_metadata, observer)) {
             complain(observer, &error.into());
         }
         let passed_on = run.answer;
@@ -36,10 +36,18 @@ pub fn with_live_gallery<T>(folder: &RunFolder, tasks: &[Task], run: &Run, work:
             passed_on(origin, saved)
         };
         work(&Run { answer: &answer, ..run.clone() })
-    })
+    });
+    run.name_earlier_prompts(folder, tasks);
+    result
 }
 
-fn keep(folder: &RunFolder, tasks: &[Task], pictures: &Receiver<(Task, Made)>, observer: &dyn Observer) {
+fn keep(
+    folder: &RunFolder,
+    tasks: &[Task],
+    pictures: &Receiver<(Task, Made)>,
+    no_metadata: bool,
+    observer: &dyn Observer,
+) {
     let root = folder.root();
     let keys: Vec<_> = tasks.iter().map(Task::key).collect();
     // Shards agree on this. Each stream is a plan of its own.
@@ -51,7 +59,11 @@ fn keep(folder: &RunFolder, tasks: &[Task], pictures: &Receiver<(Task, Made)>, o
         let position = positions.get(&task.key()).copied().or_else(|| arrivals.next())?;
         let place = Some(Place { plan, line: task.origin.line?, position });
         // Its file may have been deleted already.
-        Card::of_job(&task.job).with_picture(root, &made).ok().map(|card| Card { place, ..card })
+        let mut card = Card::of_job(&task.job).with_picture(root, &made).ok()?;
+        if no_metadata {
+            card.drop_prompts();
+        }
+        Some(Card { place, ..card })
     };
 
     let (mut waiting, mut due) = (Vec::new(), Instant::now() + SHORTEST_PAUSE);
@@ -60,6 +72,8 @@ fn keep(folder: &RunFolder, tasks: &[Task], pictures: &Receiver<(Task, Made)>, o
         let written = GalleryIndex::open(root, observer).and_then(|mut index| {
             index.plan = Some(plan);
             index.update(waiting.clone());
+            // Earlier pictures that have prompts are left out, since their names would show them too.
+            index.cards.retain(|card| !(no_metadata && card.has_prompts()));
             index.publish()
         });
         let due = Instant::now() + SHORTEST_PAUSE.max(start.elapsed() * PAUSE_FACTOR);

@@ -62,7 +62,7 @@ pub fn survey(root: &Path, observer: &dyn Observer) -> Result<[PathBuf; 2]> {
 }
 
 /// Their paths within the folder. Hidden files are ignored, and so are links to folders.
-fn pictures_in(root: &Path, observer: &dyn Observer) -> Result<Vec<String>> {
+pub(crate) fn pictures_in(root: &Path, observer: &dyn Observer) -> Result<Vec<String>> {
     let is_visible = |entry: &DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
     let is_picture = |path: &Path| Format::of_name(path).is_some() && path.is_file();
     let mut files = Vec::new();

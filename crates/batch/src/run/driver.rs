@@ -15,7 +15,7 @@ use super::folder::{Form, Made, RunFolder, RunHeader};
 use super::identity::Identifier;
 use super::shard::Shard;
 use super::store::store;
-use super::task::Task;
+use super::task::{Name, Task};
 
 /// How a batch or a sweep is to be run, and who hears of it.
 #[derive(Clone)]
@@ -130,7 +130,8 @@ impl Run<'_> {
 
     /// The task's picture, if nothing about it remains to be done.
     pub fn done(&self, folder: &RunFolder, task: &Task) -> Option<Made> {
-        let has_its_name = |made: &Made| !self.save.overwrite || made.file == task.name.as_str();
+        let names = [&task.name, &task.file_name(self.save)];
+        let has_its_name = |made: &Made| !self.save.overwrite || names.iter().any(|name| made.file == name.as_str());
         let has_its_companions = |made: &Made| self.save.sidecars().all(|kind| folder.sidecar(made, kind).is_some());
         folder.made(task).filter(|made| {
             made.form == Some(Form::of(self.save, task)) && has_its_name(made) && has_its_companions(made)
@@ -217,26 +218,26 @@ impl Run<'_> {
         stored: Result<(Made, bool)>,
         summary: &mut Summary,
     ) -> Result<()> {
-        let origin = task.origin.clone();
+        let (origin, name) = (task.origin.clone(), task.file_name(self.save));
         let (made, is_new) = match stored {
             Ok(stored) => stored,
             Err(error) => {
-                let obstacle = folder.ensure_in_place().and_then(|()| record_failure(folder, &task, &error));
+                let obstacle = folder.ensure_in_place().and_then(|()| record_failure(folder, &task, &name, &error));
                 return self.fail(&origin, error, summary).and(obstacle);
             }
         };
         *(if is_new { &mut summary.made } else { &mut summary.skipped }) += 1;
-        if is_new && task.name.as_str() != made.file && !self.save.overwrite {
-            let taken = format!("{} is another file, so this one is {}", task.name, made.file);
+        if is_new && name.as_str() != made.file && !self.save.overwrite {
+            let taken = format!("{name} is another file, so this one is {}", made.file);
             self.observer.notice(&format!("{}: {taken}; --overwrite replaces it", origin.place));
         }
         (self.answer)(&origin, &Ok(Saved { path: folder.path(&made), task, made, is_new }))
     }
 }
 
-fn record_failure(folder: &RunFolder, task: &Task, error: &Error) -> Result<()> {
+fn record_failure(folder: &RunFolder, task: &Task, name: &Name, error: &Error) -> Result<()> {
     const THEN: &str = "the same command makes what is missing";
-    let unrecorded = (!is_out_of_room(error)).then(|| folder.record_failure(task, error));
+    let unrecorded = (!is_out_of_room(error)).then(|| folder.record_failure(task, name, error));
     match unrecorded {
         Some(Ok(())) => Ok(()),
         Some(Err(cause)) if !is_out_of_room(&cause) => bail!("{cause:#}; make the folder writable, and {THEN}"),

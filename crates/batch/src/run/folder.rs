@@ -13,8 +13,8 @@ use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::Task;
 use super::fingerprint::{Fingerprint, png_has_text};
+use super::{Name, Task};
 
 pub(super) const STATE: &str = ".animaflow";
 /// Raised when ids, names, derived seeds, defaults or records change their meaning.
@@ -224,8 +224,8 @@ impl RunFolder {
         }
     }
 
-    pub(super) fn record_failure(&self, task: &Task, error: &anyhow::Error) -> Result<()> {
-        let failure = Failure { name: task.name.to_string(), error: format!("{error:#}") };
+    pub(super) fn record_failure(&self, task: &Task, name: &Name, error: &anyhow::Error) -> Result<()> {
+        let failure = Failure { name: name.to_string(), error: format!("{error:#}") };
         disk::replace(&self.record_path("failed", task.key()), &serde_json::to_vec(&failure)?)
     }
 

@@ -17,12 +17,13 @@ struct Storing<'a> {
 }
 
 pub fn store(folder: &RunFolder, task: &Task, picture: &Picture, saver: &Saver) -> Result<Made> {
-    let wanted = disk::with_own_separators(folder.root().join(task.name.as_str()));
+    let name = task.file_name(saver.options);
+    let wanted = disk::with_own_separators(folder.root().join(name.as_str()));
     let encoded = saver.encode(picture.contents(saver.options)?, &wanted)?;
     let fingerprint =
         |kind| encoded.sidecars.iter().find(|(own, _)| *own == kind).map(|(_, bytes)| Fingerprint::of(bytes));
     let made = Made {
-        file: task.name.to_string(),
+        file: name.to_string(),
         width: picture.pixels.width(),
         height: picture.pixels.height(),
         evaluations: picture.evaluations,

@@ -6,6 +6,7 @@ use std::path::Path;
 use animaflow_files::codec::Format;
 use animaflow_files::{bad_input, naming};
 use animaflow_job::Job;
+use animaflow_pipeline::SaveOptions;
 use anyhow::Result;
 
 use super::folder::STATE;
@@ -19,7 +20,7 @@ const MOST_PARTS: usize = 16;
 pub struct Task {
     pub job: Job,
     pub id: JobId,
-    /// The name that the picture gets if it is free.
+    /// The name that the picture gets if it is free, but see [`file_name`](Self::file_name).
     pub name: Name,
     pub origin: Origin,
 }
@@ -27,21 +28,43 @@ pub struct Task {
 impl Task {
     /// A task named after the job's prompt, seed and id.
     pub fn new(job: Job, id: JobId, origin: Origin, format: Format) -> Self {
-        let name = Name(format!("{}-{}-{}.{format}", naming::slug(&job.prompt), job.seed, id.short()));
+        let name = Name::after_words("", &naming::slug(&job.prompt), &format!("{}-{}.{format}", job.seed, id.short()));
         Self { job, id, name, origin }
+    }
+
+    /// The name of its file. Without metadata that lacks the prompt's words, and the key stays as it is.
+    pub fn file_name(&self, options: SaveOptions) -> Name {
+        let (folder, words) = (self.name.folder(), self.name.prompt_bytes);
+        match options.no_metadata && words > 0 {
+            true => Name::plain(format!("{folder}picture{}", &self.name.path[folder.len() + words..])),
+            false => self.name.clone(),
+        }
     }
 
     /// What the folder files this task's record under. Tasks with one key are one piece of work.
     pub fn key(&self) -> u128 {
-        digest([&self.id.to_string(), &self.name.0])
+        digest([&self.id.to_string(), &self.name.path])
     }
 }
 
 /// The path of a picture that stays inside a run's folder, with `/` between its parts.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Name(String);
+pub struct Name {
+    path: String,
+    /// So much of the file's own name comes from the prompt.
+    prompt_bytes: usize,
+}
 
 impl Name {
+    /// `FOLDER/WORDS-REST`, where `words` are the prompt's and `folder` is empty or ends in `/`.
+    pub fn after_words(folder: &str, words: &str, rest: &str) -> Self {
+        Self { path: format!("{folder}{words}-{rest}"), prompt_bytes: words.len() }
+    }
+
+    fn plain(path: String) -> Self {
+        Self { path, prompt_bytes: 0 }
+    }
+
     /// Adds the format's ending if it has none. `\` separates folders too, as it does for whoever wrote the name on Windows.
     pub fn new(text: &str, format: Format) -> Result<Self> {
         let text = text.trim();
@@ -62,33 +85,33 @@ impl Name {
         if parts.is_empty() || parts.iter().any(|part| part.to_lowercase().starts_with(STATE)) {
             bad_input!("{text:?} cannot be a picture's name; choose another");
         }
-        Ok(Self(naming::with_format(Path::new(&parts.join("/")), format)?.to_string_lossy().into_owned()))
+        Ok(Self::plain(naming::with_format(Path::new(&parts.join("/")), format)?.to_string_lossy().into_owned()))
     }
 
     /// `night.png` and `2` give `night-2.png`.
     pub fn with_suffix(&self, suffix: impl fmt::Display) -> Self {
-        let (stem, ending) = self.0.split_at(self.0.rfind('.').unwrap_or(self.0.len()));
-        Self(format!("{stem}-{suffix}{ending}"))
+        let (stem, ending) = self.path.split_at(self.path.rfind('.').unwrap_or(self.path.len()));
+        Self { path: format!("{stem}-{suffix}{ending}"), ..*self }
     }
 
     /// This file name in the folder of `other`.
     pub fn beside(&self, other: &Self) -> Self {
-        Self(format!("{}{}", other.folder(), &self.0[self.folder().len()..]))
+        Self { path: format!("{}{}", other.folder(), &self.path[self.folder().len()..]), ..*self }
     }
 
     /// Empty, or ending in `/`.
     pub fn folder(&self) -> &str {
-        &self.0[..self.0.rfind('/').map_or(0, |at| at + 1)]
+        &self.path[..self.path.rfind('/').map_or(0, |at| at + 1)]
     }
 
     pub fn as_str(&self) -> &str {
-        &self.0
+        &self.path
     }
 }
 
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.0)
+        f.write_str(&self.path)
     }
 }
 

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use animaflow_files::codec;
+use animaflow_job::options::Kind;
 use animaflow_job::{Fact, Job, Metadata, RecordedControl, Setting, Value};
 use animaflow_models::{Location, Source};
 use anyhow::{Context, Result};
@@ -89,6 +90,16 @@ impl Card {
         self.settings.iter().find(|setting| setting.0 == name).map_or("", |setting| &setting.1)
     }
 
+    pub fn has_prompts(&self) -> bool {
+        self.settings.iter().any(|setting| is_prompt(&setting.0))
+    }
+
+    /// Without them, nothing can make the picture again.
+    pub fn drop_prompts(&mut self) {
+        self.settings.retain(|setting| !is_prompt(&setting.0));
+        self.remake.clear();
+    }
+
     /// Adds a setting for the reader, unless it is empty.
     pub fn add(&mut self, name: &str, value: String) {
         self.settings.extend((!value.is_empty()).then(|| pair(name, value)));
@@ -108,6 +119,10 @@ impl<S> Card<S> {
         let Self { bytes, size, place, .. } = *self;
         Some(Card { file: self.file.clone(), id: self.id.clone(), bytes, size, place, settings, remake })
     }
+}
+
+fn is_prompt(name: &str) -> bool {
+    Setting::ALL.iter().any(|setting| setting.kind == Kind::Text && setting.name == name)
 }
 
 fn pair(name: &str, value: String) -> Pair {

@@ -7,6 +7,7 @@ mod grids;
 mod interactive;
 mod manual;
 mod metadata;
+mod no_metadata;
 mod output;
 mod paths;
 mod reports;

@@ -116,7 +116,15 @@ mod tests {
     fn shape(axes: &[(Role, usize)], rows: Option<&[usize]>, columns: Option<&[usize]>) -> [usize; 3] {
         let dimension = |&(role, count): &(Role, usize)| {
             let values = vec![String::new(); count];
-            Dimension { name: String::new(), setting: None, title: String::new(), role, labels: values.clone(), values }
+            Dimension {
+                name: String::new(),
+                setting: None,
+                is_text: false,
+                title: String::new(),
+                role,
+                labels: values.clone(),
+                values,
+            }
         };
         let dimensions: Vec<_> = axes.iter().map(dimension).collect();
         let has_references = axes.iter().any(|(role, _)| *role == Method);

@@ -41,6 +41,8 @@ pub struct Dimension {
     /// A phrase or a LoRA's strength has none.
     #[serde(skip)]
     pub setting: Option<Setting>,
+    /// Its values are prompts, or parts of them.
+    pub is_text: bool,
     /// What stands before each of its labels.
     pub title: String,
     #[serde(with = "StoredRole")]
@@ -120,6 +122,15 @@ impl Results<'_> {
         names.extend((sheets.len() > 1).then(|| counted(sheets.len() - 1, "further sheet")));
         observer.notice(&format!("results: {}", names.join(", ")));
         Ok(())
+    }
+
+    /// Takes the prompts out, and numbers the values of their axes.
+    pub fn drop_prompts(&mut self) {
+        self.entries.iter_mut().for_each(|entry| entry.card.drop_prompts());
+        for axis in self.dimensions.iter_mut().filter(|axis| axis.is_text) {
+            axis.values = (1..=axis.values.len()).map(|number| number.to_string()).collect();
+            (axis.title, axis.labels) = (axis.name.clone(), axis.values.clone());
+        }
     }
 
     fn entry_at(&self, place: &[usize]) -> usize {

@@ -3,6 +3,7 @@
 use std::path::is_separator;
 
 use animaflow_batch::spreadsheet::{csv_line, text_cell};
+use animaflow_job::options::Kind;
 use animaflow_job::{Job, Setting};
 use anyhow::Result;
 
@@ -40,6 +41,8 @@ pub fn results(results: &Results) -> Result<String> {
             // Files in two folders may have one name.
             (Setting::Model, Some(name)) => text_cell(name),
             (_, Some(paths)) if paths.contains(is_separator) && name.is_path() => text_cell(paths),
+            // Without metadata, a prompt goes by its number.
+            (_, Some(number)) if name.kind == Kind::Text && !entry.card.has_prompts() => text_cell(number),
             _ => text_cell(entry.card.get(name.name)),
         };
         let mut row: Vec<_> = numbers.iter().map(setting).collect();
