@@ -110,3 +110,22 @@ fn saved_steps_are_those_that_lead_to_the_latent() {
     let by_euler = (last("latent") - (last("velocity") * 0.25).unwrap()).unwrap();
     assert!(animaflow_ops::relative_error(&by_euler, &end["latent"]).unwrap() < 1e-6);
 }
+
+#[test]
+fn each_seed_draws_the_wildcards_that_it_draws_in_a_batch() {
+    let sandbox = Sandbox::new();
+    let prompt = "a {red|blue|green|white|yellow|purple} star";
+    sandbox.write("p.txt", prompt);
+    sandbox.run(&words("batch p.txt --model demo --size 16x16 --steps 1 --seed 1 --count 4 -o b"));
+    let drawn: Vec<_> = sandbox.table("b/index.csv").into_iter().map(|row| row["prompt"].clone()).collect();
+    assert!(BTreeSet::from_iter(&drawn).len() > 1 && !drawn.concat().contains('{'), "{drawn:?}");
+    for source in ["--prompts p.txt".to_owned(), format!("'{prompt}'")] {
+        sweep(&sandbox, &format!("{source} --steps 1 --seed 1..4"));
+        assert_eq!(column(&sandbox, "prompt"), drawn);
+    }
+    for (mode, prompts) in [("all", &["red", "blue"][..]), ("off", &["{red|blue}"])] {
+        sweep(&sandbox, &format!("'{{red|blue}}' --steps 1 --seed 1 --wildcards {mode}"));
+        sweep(&sandbox, "--cfg 1");
+        assert_eq!(column(&sandbox, "prompt"), prompts);
+    }
+}
