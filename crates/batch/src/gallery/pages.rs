@@ -8,7 +8,7 @@ use anyhow::Result;
 use minijinja::{Environment, Value, context};
 
 use super::thumbnail;
-use crate::spreadsheet::text_cell;
+use crate::spreadsheet::{text_cell, with_byte_order_mark};
 use crate::viewer::{self, Card, Packed};
 
 /// Without scripts a browser loads every picture at once, so later ones are only links.
@@ -26,7 +26,7 @@ pub fn index(cards: &[Card], plan: Option<u32>) -> Result<Vec<u8>> {
         let settings = names.iter().map(|name| text_cell(card.get(name)));
         table.write_record([file, line.unwrap_or_default()].into_iter().chain(settings))?;
     }
-    Ok(table.into_inner()?)
+    Ok(with_byte_order_mark(String::from_utf8(table.into_inner()?)?).into_bytes())
 }
 
 pub fn gallery(root: &Path, cards: &[Card], packed: &Packed, index: &str) -> Result<String> {

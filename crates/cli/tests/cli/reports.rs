@@ -75,3 +75,16 @@ fn the_baseline_is_the_first_method_even_if_another_is_the_reference() {
     assert_eq!(column(&sandbox, "summary", "method"), ["euler", "euler", "heun", "heun"]);
     assert_eq!(column(&sandbox, "summary", "baseline")[2], "euler");
 }
+
+#[test]
+fn tables_beyond_ascii_have_the_byte_order_mark_that_excel_needs() {
+    let sandbox = Sandbox::new();
+    for (text, is_marked) in [("red", false), ("赤い星", true)] {
+        sweep(&sandbox, &format!("{text} --steps 1"));
+        sandbox.run(&["gallery", "s/pictures"]);
+        assert_eq!(
+            ["s/results.csv", "s/pictures/index.csv"].map(|name| sandbox.read(name).starts_with('\u{feff}')),
+            [is_marked; 2]
+        );
+    }
+}

@@ -2,7 +2,7 @@
 
 use std::path::is_separator;
 
-use animaflow_batch::spreadsheet::{csv_line, text_cell};
+use animaflow_batch::spreadsheet::{csv_line, text_cell, with_byte_order_mark};
 use animaflow_job::options::Kind;
 use animaflow_job::{Job, Setting};
 use anyhow::Result;
@@ -56,7 +56,7 @@ pub fn results(results: &Results) -> Result<String> {
         }
         table += &csv_line(row)?;
     }
-    Ok(table)
+    Ok(with_byte_order_mark(table))
 }
 
 fn reference(results: &Results, entry: &Entry) -> Option<String> {
@@ -92,5 +92,5 @@ pub fn summary(results: &Results, panels: &[Panel]) -> Result<String> {
             table += &csv_line(row)?;
         }
     }
-    Ok(table)
+    Ok(with_byte_order_mark(table))
 }
