@@ -26,6 +26,7 @@ pub fn listen(progress: Arc<Progress>) -> Result<()> {
 
 fn respond(progress: &Arc<Progress>, is_ctrl_c: bool) {
     if !(is_ctrl_c && progress.cancel()) {
+        animaflow_batch::gallery::complete_before_exit();
         // Clearing waits for whoever is printing, and a full pipe can hold that up for ever.
         let ((cleared, wait), progress) = (mpsc::channel::<()>(), progress.clone());
         std::thread::spawn(move || (progress.clear(), drop(cleared)));

@@ -20,6 +20,8 @@ const FILE: &str = "cards.json";
 struct Stored {
     format: u32,
     plan: Option<u32>,
+    #[serde(default)]
+    to_come: usize,
     /// Where 0.2.0 kept what [`Outputs`] now does.
     #[serde(default)]
     ours: Digests,
@@ -32,18 +34,20 @@ pub struct GalleryIndex<'a> {
     pub cards: Vec<Card>,
     /// That of the latest batch.
     pub plan: Option<u32>,
+    /// How many pictures that batch has yet to make.
+    pub to_come: usize,
     outputs: Outputs<'a>,
 }
 
 impl<'a> GalleryIndex<'a> {
     pub fn open(root: &'a Path, observer: &'a dyn Observer) -> Result<Self> {
         let mut outputs = Outputs::open(root, root.join(STATE), "gallery.html", observer)?;
-        let Stored { plan, ours, pictures, .. } = Stored::read(&root.join(STATE).join(FILE))?;
+        let Stored { plan, to_come, ours, pictures, .. } = Stored::read(&root.join(STATE).join(FILE))?;
         outputs.adopt(ours);
         let mut cards = pictures.unpack();
         // These two become paths.
         cards.retain(|card| card.id.bytes().all(|digit| digit.is_ascii_hexdigit()) && is_inside(&card.file));
-        Ok(Self { root, cards, plan, outputs })
+        Ok(Self { root, cards, plan, to_come, outputs })
     }
 
     pub fn close(self) -> Vec<Card> {
@@ -85,8 +89,8 @@ impl<'a> GalleryIndex<'a> {
     pub fn publish(&mut self) -> Result<[PathBuf; 2]> {
         let pictures = Packed::new(&self.cards);
         let index = self.outputs.write("index.csv", &pages::index(&self.cards, self.plan)?)?;
-        let page = self.outputs.finish(&pages::gallery(self.root, &self.cards, &pictures, &index)?)?;
-        let stored = Stored { format: FORMAT, plan: self.plan, ours: Digests::new(), pictures };
+        let page = self.outputs.finish(&pages::gallery(self.root, &self.cards, &pictures, self.to_come, &index)?)?;
+        let stored = Stored { format: FORMAT, plan: self.plan, to_come: self.to_come, ours: Digests::new(), pictures };
         disk::replace(&self.root.join(STATE).join(FILE), &serde_json::to_vec(&stored)?)?;
         Ok([page, index].map(|name| self.outputs.path(&name)))
     }

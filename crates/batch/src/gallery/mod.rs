@@ -18,6 +18,7 @@ use anyhow::Result;
 use rayon::prelude::*;
 use walkdir::{DirEntry, WalkDir};
 
+pub use self::live::complete_before_exit;
 pub(crate) use self::live::with_live_gallery;
 use animaflow_files::counted;
 

@@ -29,7 +29,7 @@ pub fn index(cards: &[Card], plan: Option<u32>) -> Result<Vec<u8>> {
     Ok(with_byte_order_mark(String::from_utf8(table.into_inner()?)?).into_bytes())
 }
 
-pub fn gallery(root: &Path, cards: &[Card], packed: &Packed, index: &str) -> Result<String> {
+pub fn gallery(root: &Path, cards: &[Card], packed: &Packed, to_come: usize, index: &str) -> Result<String> {
     let (shown, listed) = cards.split_at(cards.len().min(MOST_WITHOUT_SCRIPTS));
     let tile = |card: &Card| {
         let (link, thumbnail) = (viewer::link(&card.file), viewer::link(&thumbnail::of(card)));
@@ -40,6 +40,7 @@ pub fn gallery(root: &Path, cards: &[Card], packed: &Packed, index: &str) -> Res
     let page = context! {
         title => name.unwrap_or_else(|| "Gallery".to_owned()),
         count => counted(cards.len(), "picture"),
+        to_come,
         index,
         thumbnails => viewer::link(&thumbnail::folder()),
         thumbnail_side => thumbnail::LONGEST_SIDE,

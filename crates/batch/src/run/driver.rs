@@ -3,6 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use animaflow_files::{counted, is_bad_input};
 use animaflow_job::{Config, DeviceChoice, Planner};
@@ -16,6 +17,16 @@ use super::identity::Identifier;
 use super::shard::Shard;
 use super::store::store;
 use super::task::{Name, Task};
+
+/// Held from the saving of a picture until it has been answered for.
+static SAVING: Mutex<()> = Mutex::new(());
+
+/// Lets the picture in hand be saved and answered for, and no further one. A full pipe can hold an answer up for ever, so
+/// it waits for two seconds at most.
+pub(crate) fn stop_saving() {
+    let mut pauses = (0..2000).map(|_| std::thread::sleep(Duration::from_millis(1)));
+    std::mem::forget(pauses.find_map(|()| SAVING.try_lock().ok()));
+}
 
 /// How a batch or a sweep is to be run, and who hears of it.
 #[derive(Clone)]
@@ -191,6 +202,7 @@ impl Run<'_> {
                 Ok(task) => task,
                 Err(refusal) => return self.fail(&origin, refusal, &mut summary),
             };
+            let _saving = SAVING.lock();
             // Another process, or an equal task just before this one, may have been quicker.
             let stored = picture.and_then(|picture| match (self.done(folder, &task), picture) {
                 (Some(made), _) => Ok((made, false)),

@@ -16,6 +16,7 @@ mod task;
 pub use self::answer::{Origin, Saved, describe};
 pub use self::driver::Run;
 pub use self::driver::Summary;
+pub(crate) use self::driver::stop_saving;
 pub use self::fingerprint::Fingerprint;
 pub use self::folder::{Made, RunFolder, RunHeader, Status};
 pub use self::identity::digest;

@@ -74,3 +74,21 @@ fn a_copy_without_the_hidden_folder_knows_our_files_unless_they_were_edited() {
     let said = sandbox.run(&["gallery", "out"]).1;
     assert!(said.contains("ours is gallery-2.html") && !said.contains("index-2.csv"), "{said}");
 }
+
+#[cfg(unix)]
+#[test]
+fn an_interrupted_batch_shows_every_finished_picture_and_counts_the_rest() {
+    for signal in ["INT", "TERM", "HUP"] {
+        let sandbox = Sandbox::new();
+        sandbox.write("p.txt", "red --count 20\nblue --steps 10000 --count 380");
+        let mut child = sandbox.command(&args(&[])).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        std::io::Read::read_exact(child.stdout.as_mut().unwrap(), &mut [0; 900]).unwrap();
+        // A signal that this process ignores, as under nohup, the batch ignores too.
+        let kill = format!("kill -{signal} {0}; kill -TERM {0} 2>/dev/null", child.id());
+        std::process::Command::new("sh").args(["-c", &kill]).status().unwrap();
+        assert_eq!(child.wait().unwrap().code(), Some(130));
+        let made = sandbox.contents().len();
+        assert_eq!(prompts(&sandbox).len(), made);
+        assert!(sandbox.read("out/gallery.html").contains(&format!("{made} pictures, {} still to come", 400 - made)));
+    }
+}
