@@ -22,6 +22,7 @@ impl Sampler {
             FlowWls(Fit { degree: 2, .. }) => "smoother than flow_wls_3, but drifts further under high CFG",
             FlowWls(_) => "a variant of the paper's fit",
             GuidedWls(_) => "for 12 to 16 steps under guidance; not yet measured on Anima",
+            Written(_) => "a plan from a file",
             Euler => "the baseline, at 30 to 50 steps; the one for Turbo",
             EulerAncestral => "Euler with fresh noise at every step",
             Heun => "second order at twice Euler's cost",

@@ -25,18 +25,23 @@ impl<'a> StepCache<'a> {
 
     /// The first `exact` requests, or [`Self::FEWEST_EXACT`] if that is more, all go to `field`.
     pub fn new(field: &'a mut dyn Field, exact: usize) -> Self {
-        Self { field, exact: exact.max(Self::FEWEST_EXACT), asked: 0, history: Vec::new() }
+        Self { field, exact, asked: 0, history: Vec::new() }
+    }
+
+    /// Whether the request of this number, from 0, is answered without the field.
+    pub fn is_forecast(request: usize, exact: usize) -> bool {
+        request.checked_sub(exact.max(Self::FEWEST_EXACT)).is_some_and(|later| later % 2 == 0)
     }
 
     /// How many of `requests` reach the field.
     pub fn evaluations(requests: usize, exact: usize) -> usize {
-        requests - requests.saturating_sub(exact.max(Self::FEWEST_EXACT)).div_ceil(2)
+        (0..requests).filter(|&request| !Self::is_forecast(request, exact)).count()
     }
 }
 
 impl Field for StepCache<'_> {
     fn velocity(&mut self, x: &Tensor, sigma: f64) -> Result<Velocity> {
-        let is_forecast = self.asked.checked_sub(self.exact).is_some_and(|later| later % 2 == 0);
+        let is_forecast = Self::is_forecast(self.asked, self.exact);
         self.asked += 1;
         if !is_forecast {
             let velocity = self.field.velocity(x, sigma)?;
@@ -45,7 +50,8 @@ impl Field for StepCache<'_> {
             return Ok(velocity);
         }
         let conditionals = self.history.iter().map(|(level, past)| (*level, &past.conditional));
-        let guidances = self.history.iter().filter_map(|(level, past)| Some((*level, past.guidance.as_ref()?)));
+        // Guidance that has ended is not forecast.
+        let guidances = self.history.iter().map_while(|(level, past)| Some((*level, past.guidance.as_ref()?)));
         let guidances: Vec<_> = guidances.take(GUIDANCE_POINTS).collect();
         Ok(Velocity {
             conditional: forecast(&conditionals.collect::<Vec<_>>(), sigma)?,

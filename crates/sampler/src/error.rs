@@ -41,6 +41,17 @@ pub enum Error {
     /// A list of noise levels cannot be sampled.
     #[error("sigmas must {0}")]
     Sigmas(String),
+    /// A plan's JSON is not a sampler.
+    #[error("{0}")]
+    Plan(String),
+    /// A written plan was asked for what its weights cannot do.
+    #[error("{sampler} is a written plan, {problem}")]
+    Fixed {
+        /// The plan's name.
+        sampler: String,
+        /// What it cannot do.
+        problem: String,
+    },
 }
 
 impl Error {

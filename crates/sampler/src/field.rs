@@ -29,6 +29,11 @@ impl From<Tensor> for Velocity {
 pub trait Field {
     /// The velocity at the state `x` and the noise level `sigma`, in the shape of `x`.
     fn velocity(&mut self, x: &Tensor, sigma: f64) -> Result<Velocity>;
+
+    /// The velocity under the prompt alone. A guided model can give it in half the time.
+    fn conditional(&mut self, x: &Tensor, sigma: f64) -> Result<Tensor> {
+        Ok(self.velocity(x, sigma)?.conditional)
+    }
 }
 
 impl<F: FnMut(&Tensor, f64) -> Result<Velocity>> Field for F {

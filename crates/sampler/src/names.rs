@@ -33,6 +33,7 @@ impl Display for Sampler {
                 let floor = unless_usual("floor", snr.floor, Guided::DEFAULT.snr.floor);
                 format!("guided_wls{offset}{floor}{}", unless_usual("trust", trust, Guided::DEFAULT.trust))
             }
+            Family::Written(ref file) => file.name.clone(),
             Family::Euler => "euler".into(),
             Family::EulerAncestral => "euler_ancestral".into(),
             Family::Heun => "heun".into(),

@@ -1,9 +1,12 @@
 //! A sampler as data: where to evaluate the field, and how to weigh the results.
 
+use serde::{Deserialize, Serialize};
+
 use crate::fit::{add, scaled};
 
 /// What a plan's weights multiply.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Basis {
     /// The velocities `v`.
     Velocity,
@@ -33,7 +36,13 @@ impl Plan {
 
     /// The most evaluations that are held at once. Older ones are freed.
     pub fn window(&self) -> usize {
-        self.blends().map(|blend| blend.weights.len().max(blend.higher_order.len())).max().unwrap_or(0)
+        let tests = self.steps.iter().flat_map(|step| &step.order_test).map(OrderTest::reach);
+        self.blends().map(Blend::reach).chain(tests).max().unwrap_or(0)
+    }
+
+    /// The level of each evaluation, in order.
+    pub fn levels(&self) -> impl Iterator<Item = f64> {
+        self.steps.iter().flat_map(|step| &step.stages).map(|stage| stage.sigma)
     }
 
     pub(crate) fn blends(&self) -> impl Iterator<Item = &Blend> {
@@ -56,33 +65,65 @@ pub struct Step {
     pub(crate) order_test: Option<OrderTest>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(crate) struct Stage {
     pub sigma: f64,
+    #[serde(default)]
     pub at: Blend,
 }
 
+impl Stage {
+    /// An evaluation of the step's starting state.
+    pub fn at_start(sigma: f64) -> Self {
+        Self { sigma, at: Blend::default() }
+    }
+}
+
 /// A sum of the step's starting state and the history. All lists are newest first.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub(crate) struct Blend {
     pub state: f64,
     pub weights: Vec<f64>,
     /// Further weights on the guidance terms alone.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub guidance: Vec<f64>,
     /// Further weights for the pictures that pass the step's order test.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub higher_order: Vec<f64>,
 }
 
 /// Passed where the mean size of the sum `last_term` is at most that of `previous_term`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(crate) struct OrderTest {
     pub last_term: Vec<f64>,
     pub previous_term: Vec<f64>,
 }
 
+impl OrderTest {
+    /// How many evaluations it reads.
+    pub fn reach(&self) -> usize {
+        self.last_term.len().max(self.previous_term.len())
+    }
+}
+
+/// The starting state itself.
+impl Default for Blend {
+    fn default() -> Self {
+        Self::new(1.0, Vec::new())
+    }
+}
+
 impl Blend {
     pub fn new(state: f64, weights: Vec<f64>) -> Self {
-        Self { state, weights, ..Self::default() }
+        Self { state, weights, guidance: Vec::new(), higher_order: Vec::new() }
+    }
+
+    /// How many evaluations it reads.
+    pub fn reach(&self) -> usize {
+        self.weights.len().max(self.guidance.len()).max(self.higher_order.len())
     }
 
     fn times(&self, factor: f64) -> Self {
@@ -129,7 +170,7 @@ impl Step {
 
     /// A step that evaluates the field once, where it starts.
     pub(crate) fn new(from: f64, to: f64, update: Blend) -> Self {
-        let stages = vec![Stage { sigma: from, at: Blend::new(1.0, Vec::new()) }];
+        let stages = vec![Stage::at_start(from)];
         Self { from, to, stages, update, noise: None, forgets_last_stage: false, order_test: None }
     }
 

@@ -52,7 +52,9 @@ struct History {
 impl History {
     fn for_plan(plan: &Plan) -> Self {
         let keeps_guidance = plan.blends().any(|blend| !blend.guidance.is_empty());
-        Self { evaluations: VecDeque::new(), window: plan.window(), basis: plan.basis, keeps_guidance }
+        // A trial that is forgotten has pushed out an evaluation that the next step may read.
+        let window = plan.window() + usize::from(plan.steps.iter().any(|step| step.forgets_last_stage));
+        Self { evaluations: VecDeque::new(), window, basis: plan.basis, keeps_guidance }
     }
 
     fn push(&mut self, velocity: Velocity, x: &Tensor, sigma: f64) -> Result<()> {

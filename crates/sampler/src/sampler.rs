@@ -1,10 +1,12 @@
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use candle_core::Tensor;
 
 use crate::error::{Error, within};
+use crate::plan_file::PlanFile;
 use crate::schedule::{SoftSnr, check_falling};
 use crate::{DEFAULT_SHIFT, Field, NoiseSource, Plan, SHIFTS, Scheduler, rules};
 
@@ -22,11 +24,12 @@ pub const TRUSTS: RangeInclusive<f64> = 0.0..=1.0;
 const FEW_STEPS: usize = 16;
 
 /// A sampler with its parameters. It is made by parsing a name, such as `er_sde` or `flow_wls_5:degree=1:gamma=0.7`,
-/// and displays as a name that parses back to it. The default is `flow_wls_3`.
+/// and displays as a name that parses back to it. The default is `flow_wls_3`. [`from_json`](Self::from_json)
+/// makes one that only its JSON brings back.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sampler(pub(crate) Family);
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Family {
     FlowWls(Fit),
     GuidedWls(Guided),
@@ -43,6 +46,7 @@ pub(crate) enum Family {
     DpmMultistep(usize, Form),
     DpmAdaptive(Form),
     DpmSinglestep(usize, Form),
+    Written(Arc<PlanFile>),
 }
 
 /// The three forms of each extended DPM++ family.
@@ -107,6 +111,23 @@ impl Sampler {
         families.into_iter().map(Self).collect()
     }
 
+    /// A sampler whose levels and weights are written out, as [`to_json`](Self::to_json) writes them.
+    pub fn from_json(json: &str) -> Result<Self, Error> {
+        Ok(Self(Family::Written(PlanFile::parse(json)?.into())))
+    }
+
+    /// The plan over `sigmas`, on one line. Its name is the sampler's with `plan_` before it, so that the two differ.
+    pub fn to_json(&self, sigmas: &[f64], shift: f64) -> Result<String, Error> {
+        let name = if self.fixed_sigmas().is_some() { self.to_string() } else { format!("plan_{self}") };
+        let file = PlanFile::new(name, sigmas, self.plan(sigmas, shift)?);
+        serde_json::to_string(&file).map_err(|error| Error::Plan(error.to_string()))
+    }
+
+    /// The only levels that a sampler from JSON runs over.
+    pub fn fixed_sigmas(&self) -> Option<&[f64]> {
+        if let Family::Written(file) = &self.0 { Some(&file.sigmas) } else { None }
+    }
+
     /// This sampler with another value for one parameter.
     ///
     /// Flow-WLS fits a polynomial of a `degree` to a `window` of velocities, each of which counts `gamma` times as much
@@ -117,7 +138,7 @@ impl Sampler {
         let Some(parameter) = PARAMETERS.into_iter().find(|known| *known == parameter) else {
             return Err(Error::unknown("sampler parameter", parameter, PARAMETERS.iter()));
         };
-        let (mut family, text) = (self.0, &value.to_string());
+        let (mut family, text) = (self.0.clone(), &value.to_string());
         match (&mut family, parameter) {
             (Family::FlowWls(fit), "window") => fit.window = number(parameter, text, WINDOWS)?,
             (Family::FlowWls(fit), "degree") => fit.degree = number(parameter, text, DEGREES)?,
@@ -135,7 +156,8 @@ impl Sampler {
         use Family::*;
         match self.0 {
             DpmMultistep(_, form) | DpmAdaptive(form) | DpmSinglestep(_, form) => form != Form::Heun,
-            family => matches!(family, EulerAncestral | ErSde),
+            Written(ref file) => file.plan().steps.iter().any(|step| step.noise_factor() > 0.0),
+            _ => matches!(self.0, EulerAncestral | ErSde),
         }
     }
 
@@ -150,12 +172,16 @@ impl Sampler {
         match self.0 {
             Heun | DpmMultistep(_, Form::Heun) | DpmAdaptive(Form::Heun) => 2,
             DpmSinglestep(stages, _) => stages,
+            Written(ref file) => self.evaluations(&file.sigmas).div_ceil(file.sigmas.len() - 1),
             _ => 1,
         }
     }
 
     /// How often sampling over `sigmas` evaluates the field.
     pub fn evaluations(&self, sigmas: &[f64]) -> usize {
+        if let Family::Written(file) = &self.0 {
+            return file.plan().levels().count();
+        }
         sigmas.iter().skip(1).map(|&next| if next > 0.0 { self.evaluations_per_step() } else { 1 }).sum()
     }
 
@@ -173,8 +199,23 @@ impl Sampler {
     /// `shift` matters only to the samplers that work in the log signal-to-noise ratio, which is infinite at σ = 1:
     /// as in ComfyUI, they start at the shifted time 0.9999 instead.
     pub fn plan(&self, sigmas: &[f64], shift: f64) -> Result<Plan, Error> {
+        self.plan_restarting(sigmas, shift, f64::INFINITY)
+    }
+
+    /// A [`plan`](Self::plan) whose first step from below `level` starts without history, for a field that jumps there.
+    pub fn plan_restarting(&self, sigmas: &[f64], shift: f64, level: f64) -> Result<Plan, Error> {
         check_falling(sigmas)?;
-        Ok(rules::plan(self.0, sigmas, within("shift", shift, SHIFTS)?))
+        let restart = sigmas.iter().position(|&sigma| sigma < level).unwrap_or(0);
+        let Family::Written(file) = &self.0 else {
+            return Ok(rules::plan(&self.0, sigmas, within("shift", shift, SHIFTS)?, restart));
+        };
+        let cannot = |problem| Error::Fixed { sampler: self.to_string(), problem };
+        if sigmas != file.sigmas {
+            return Err(cannot(format!("whose weights fit its own {} steps only", file.sigmas.len() - 1)));
+        }
+        let reaches_back = |problem| cannot(format!("which cannot start anew below {level}: there, {problem}"));
+        file.check_steps_from(restart).map_err(reaches_back)?;
+        Ok(file.plan())
     }
 
     /// Carries `x`, the state at `sigmas[0]`, to the last level: [`Plan::run`] of the plan for [`DEFAULT_SHIFT`].

@@ -125,6 +125,12 @@ pub(crate) fn shifted(time: f64, shift: f64) -> f64 {
     shift * time / (1.0 + (shift - 1.0) * time)
 }
 
+/// The noise levels of a part of sampling, which is given as ComfyUI gives it: in shares of the unshifted time.
+pub fn levels_of(part: &RangeInclusive<f64>, shift: f64) -> RangeInclusive<f64> {
+    let level = |share: f64| shift * (1.0 - share) / (shift * (1.0 - share) + share);
+    level(*part.end())..=level(*part.start())
+}
+
 /// A training level, in f32 arithmetic so that it has ComfyUI's very bits.
 fn table(index: usize, shift: f64) -> f64 {
     if index == TABLE - 1 {

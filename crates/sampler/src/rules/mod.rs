@@ -8,15 +8,18 @@ use crate::plan::{Basis, Blend, Plan, Step};
 use crate::sampler::{Family, Fit, Form};
 use crate::schedule::shifted;
 
-pub(crate) fn plan(family: Family, sigmas: &[f64], shift: f64) -> Plan {
+/// The steps before `restart` and those from it on know nothing of each other.
+pub(crate) fn plan(family: &Family, sigmas: &[f64], shift: f64, restart: usize) -> Plan {
     let sigmas = with_finite_ends(family, sigmas, shift);
-    let steps = (0..sigmas.len() - 1).map(|i| step(family, &sigmas, i)).collect();
+    let parts = [&sigmas[..=restart], &sigmas[restart..]];
+    let steps = parts.into_iter().flat_map(|part| (0..part.len() - 1).map(|i| step(family, part, i))).collect();
     Plan { basis: basis(family), steps, end: sigmas[sigmas.len() - 1] }
 }
 
-fn step(family: Family, sigmas: &[f64], i: usize) -> Step {
+pub(crate) fn step(family: &Family, sigmas: &[f64], i: usize) -> Step {
     use Family::*;
-    match family {
+    match *family {
+        Written(ref file) => file.step(i),
         GuidedWls(guided) => velocity::guided_wls(sigmas, i, guided),
         FlowUniPc(order) => velocity::flow_unipc(sigmas, i, order),
         // The others end on the denoised estimate, whatever their history.
@@ -40,9 +43,10 @@ fn step(family: Family, sigmas: &[f64], i: usize) -> Step {
     }
 }
 
-fn basis(family: Family) -> Basis {
+fn basis(family: &Family) -> Basis {
     use Family::*;
     match family {
+        Written(file) => file.basis,
         FlowWls(_) | GuidedWls(_) | Euler | EulerAncestral | Heun | AdamsBashforth(_) | Cab(_) | FlowUniPc(_) => {
             Basis::Velocity
         }
@@ -54,7 +58,7 @@ fn basis(family: Family) -> Basis {
 
 /// Moves an end of the schedule at which the family's variable is infinite: by ComfyUI's amount, or halfway to the
 /// neighbouring level where that is too close.
-fn with_finite_ends(family: Family, sigmas: &[f64], shift: f64) -> Vec<f64> {
+fn with_finite_ends(family: &Family, sigmas: &[f64], shift: f64) -> Vec<f64> {
     use Family::*;
     let mut sigmas = sigmas.to_vec();
     match (family, sigmas.as_mut_slice()) {
@@ -86,7 +90,7 @@ fn with_end_node(nodes: &[f64]) -> Vec<f64> {
 }
 
 /// The level to which an ancestral step descends before it adds noise.
-fn ancestral_level(from: f64, to: f64) -> f64 {
+pub(crate) fn ancestral_level(from: f64, to: f64) -> f64 {
     to * to / from
 }
 

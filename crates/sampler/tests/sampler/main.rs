@@ -2,3 +2,5 @@ mod common;
 mod goldens;
 mod numerics;
 mod settings;
+mod shortcuts;
+mod written;
