@@ -1,25 +1,33 @@
-//! `animaflow samplers`: the list, one sampler's weights, and the paper's experiment.
+//! `animaflow samplers`: the list, one sampler's weights, and the paper's experiments.
+
+mod experiments;
 
 use std::io::{self, ErrorKind, Write};
 
-use animaflow_files::Blame;
+use animaflow_files::{Blame, bad_input};
 use animaflow_job::options::values;
-use animaflow_sampler::{Basis, DEFAULT_SHIFT, Sampler, Scheduler, mechanism};
+use animaflow_sampler::{Basis, DEFAULT_SHIFT, Sampler, Scheduler};
 use anyhow::Result;
 use clap::ArgGroup;
+use serde_json::{Map, Value};
+
+use self::experiments::Experiments;
 
 #[derive(clap::Args)]
-#[command(group(ArgGroup::new("subject").args(["name", "sampler", "mechanism"])))]
+#[command(group(ArgGroup::new("subject").args(["names", "sampler", "mechanism"]).multiple(true)))]
 pub struct Args {
-    /// Print this sampler's weights, step by step, instead of the list
-    #[arg(value_name = "SAMPLER", value_parser = values::sampler)]
-    name: Option<Sampler>,
+    /// Print this sampler's weights, step by step, instead of the list; --mechanism takes several
+    #[arg(value_name = "SAMPLER", value_delimiter = ',', value_parser = values::sampler)]
+    names: Vec<Sampler>,
     /// The same as SAMPLER
-    #[arg(long, value_name = "NAME", value_parser = values::sampler)]
-    sampler: Option<Sampler>,
-    /// Print the paper's experiment: weight sums, and errors under a noisy velocity
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = values::sampler)]
+    sampler: Vec<Sampler>,
+    /// Print the paper's experiments: errors under a noisy velocity, EDM's formulas on a flow, and fresh noise
     #[arg(long)]
     mechanism: bool,
+    /// Print JSON: the experiments, or the plan that `--sampler FILE.json` runs
+    #[arg(long, requires = "subject")]
+    json: bool,
     /// The number of steps [default: 24; with --mechanism, the paper's 30]
     #[arg(long, value_name = "N", requires = "subject", value_parser = values::steps)]
     steps: Option<usize>,
@@ -56,7 +64,17 @@ impl Args {
     }
 
     fn sigmas(&self, sampler: &Sampler, default_steps: usize) -> Result<Vec<f64>> {
+        if let Some(fixed) = sampler.fixed_sigmas().filter(|_| self.sigmas.is_none()) {
+            if self.scheduler.is_some() || self.steps.is_some_and(|steps| steps + 1 != fixed.len()) {
+                bad_input!(
+                    "{sampler} is a written plan, with its own {} steps; leave out --steps and --scheduler",
+                    fixed.len() - 1
+                );
+            }
+            return Ok(fixed.to_vec());
+        }
         if let Some(sigmas) = &self.sigmas {
+            sampler.plan(sigmas, self.shift).blame_input()?;
             return Ok(sigmas.clone());
         }
         let scheduler = self.scheduler.unwrap_or(sampler.default_scheduler());
@@ -74,10 +92,14 @@ pub fn run(args: &Args) -> Result<()> {
 
 fn report(args: &Args) -> Result<Vec<u8>> {
     let mut text = Vec::new();
-    match args.name.as_ref().or(args.sampler.as_ref()) {
-        Some(sampler) => weights(&mut text, &args.variant(sampler.clone()).blame_input()?, args),
-        None if args.mechanism => experiment(&mut text, args),
-        None => list(&mut text),
+    let samplers = args.names.iter().chain(&args.sampler).map(|sampler| args.variant(sampler.clone()).blame_input());
+    let samplers = samplers.collect::<Result<Vec<_>>>()?;
+    match &samplers[..] {
+        _ if args.mechanism => experiments(&mut text, samplers, args),
+        [] => list(&mut text),
+        [sampler] if args.json => plan_as_json(&mut text, sampler, args),
+        [sampler] => weights(&mut text, sampler, args),
+        _ => bad_input!("weights are printed for one sampler at a time; name one, or add --mechanism"),
     }?;
     Ok(text)
 }
@@ -94,6 +116,7 @@ fn list(out: &mut impl Write) -> Result<()> {
     writeln!(out, "guided_wls takes an offset, a floor and a trust: guided_wls:offset=0.05")?;
     writeln!(out, "Schedulers: {}", Scheduler::ALL.map(|scheduler| scheduler.to_string()).join(", "))?;
     writeln!(out, "One sampler's weights: animaflow samplers flow_wls_8 --steps 10")?;
+    writeln!(out, "With --json they are a file to edit, which --sampler FILE.json runs")?;
     Ok(())
 }
 
@@ -118,27 +141,25 @@ fn weights(out: &mut impl Write, sampler: &Sampler, args: &Args) -> Result<()> {
     Ok(())
 }
 
-/// A Markdown table, so that the manual can quote it.
-fn experiment(out: &mut impl Write, args: &Args) -> Result<()> {
-    const SAMPLERS: [&str; 10] =
-        ["euler", "ab_2", "ab_3", "ab_4", "ab_5", "ab_6", "cab_6", "flow_wls_4", "flow_wls_6", "flow_wls_8"];
-    const VELOCITY_NOISE: [f64; 4] = [0.0, 0.03, 0.1, 0.3];
-    let equal_steps: Vec<f64> = (0..=10).map(|i| 1.0 - 0.03 * f64::from(i)).collect();
-
-    let errors = VELOCITY_NOISE.map(|noise| format!(" error, noise {noise:<4} |")).concat();
-    writeln!(out, "| sampler    | weight sum, h = 0.03 | largest weight sum |{errors}")?;
-    writeln!(out, "|------------|---------------------:|-------------------:|{}", "------------------:|".repeat(4))?;
-    for name in SAMPLERS {
-        let sampler: Sampler = name.parse()?;
-        let sigmas = args.sigmas(&sampler, 30)?;
-        let steady = sampler.plan(&equal_steps, args.shift)?.steps()[9].absolute_sum();
-        write!(out, "| {name:<10} | {steady:>20.4} | {:>18.3} |", mechanism::largest_weight_sum(&sampler, &sigmas)?)?;
-        for noise in VELOCITY_NOISE {
-            write!(out, " {:>17.4} |", mechanism::error(&sampler, &sigmas, noise)?)?;
+/// The JSON that `--sampler` runs, with a line for each step so that it is easy to edit.
+fn plan_as_json(out: &mut impl Write, sampler: &Sampler, args: &Args) -> Result<()> {
+    let json = sampler.to_json(&args.sigmas(sampler, 24)?, args.shift).blame_input()?;
+    let fields = serde_json::from_str::<Map<_, _>>(&json)?.into_iter().map(|(key, value)| match value {
+        Value::Array(steps) if key == "steps" => {
+            let lines: Vec<String> = steps.iter().map(|step| format!("    {step}")).collect();
+            format!("  {key:?}: [\n{}\n  ]", lines.join(",\n"))
         }
-        writeln!(out)?;
+        value => format!("  {key:?}: {value}"),
+    });
+    Ok(writeln!(out, "{{\n{}\n}}", fields.collect::<Vec<_>>().join(",\n"))?)
+}
+
+fn experiments(out: &mut impl Write, mut samplers: Vec<Sampler>, args: &Args) -> Result<()> {
+    if samplers.is_empty() {
+        samplers = experiments::SAMPLERS.into_iter().map(values::sampler).collect::<Result<_>>()?;
     }
-    Ok(())
+    let results = Experiments::run(&samplers, |sampler| args.sigmas(sampler, 30), args.shift)?;
+    if args.json { Ok(writeln!(out, "{}", serde_json::to_string(&results)?)?) } else { results.write_tables(out) }
 }
 
 #[cfg(test)]
@@ -188,8 +209,21 @@ mod tests {
     }
 
     #[test]
+    fn the_experiments_take_names_and_give_json() {
+        let results: Value = serde_json::from_str(&output("--mechanism ab_2,heun cab_2 --json").unwrap()).unwrap();
+        let [ab, heun, cab] = &results["samplers"].as_array().unwrap()[..] else { panic!("{results}") };
+        // 3/2 + 1/2 of a step of 0.03, and CAB adds 0.2 of 1, −2 and 1.
+        assert!((ab["weight_sum"].as_f64().unwrap() - 0.06).abs() < 1e-12);
+        assert!((cab["weight_sum"].as_f64().unwrap() - 0.084).abs() < 1e-12);
+        assert!(heun["fresh_noise"].is_null());
+        // Dividing the start by 1e-4 multiplies the deviation of a linear flow's result by as much.
+        let deviation = |row: usize| results["edm"][row]["deviation"].as_f64().unwrap();
+        assert!((deviation(2) / deviation(0) / 1e4 - 1.0).abs() < 1e-6);
+    }
+
+    #[test]
     fn the_manual_quotes_the_experiment() {
-        let manual = include_str!("../../../docs/results.md");
+        let manual = include_str!("../../../../docs/results.md");
         for line in output("--mechanism").unwrap().lines() {
             assert!(manual.contains(line), "{line}");
         }
