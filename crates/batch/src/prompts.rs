@@ -127,7 +127,7 @@ impl Prompts {
                     };
                 let texts =
                     self.texts.iter().map(|(setting, ..)| (*setting, resolved.options.texts(*setting).concat()));
-                jobs.push((Job { seed: first_seed.wrapping_add(index), ..job }, texts.collect()));
+                jobs.push((job.with_seed(first_seed.wrapping_add(index)), texts.collect()));
             }
         }
         Ok(jobs)

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use animaflow_files::{Blame, bad_input, disk, naming};
+use animaflow_files::{bad_input, disk, naming};
 use animaflow_models::{Kind, Library};
 use animaflow_pipeline::{Engine, Saver, Upscaling};
 use anyhow::Result;
@@ -51,7 +51,6 @@ pub fn run(args: &Args, setup @ Setup { config, progress }: &Setup) -> Result<()
         args.format.remark_on(saver.options.encoding.for_name(&destination).format, &**progress);
         let work = Upscaling { picture: picture.clone(), upscaler: upscaler.clone(), destination };
         work.check(&mut engine, saver.options)?;
-        disk::check_writable(&work.destination).blame_input()?;
         works.push(work);
     }
     saver.protect(pictures.iter().filter(|_| pictures.len() > 1).map(PathBuf::as_path));

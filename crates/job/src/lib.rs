@@ -18,10 +18,13 @@ pub use animaflow_anima::Strength;
 pub use animaflow_ops::{DeviceChoice, Precision};
 pub use config::{Config, Preference, Preferences};
 pub use input::InputPicture;
-pub use job::{ControlChoice, Detail, Fact, Hires, Job, LoraChoice, Schedule, Start, Value};
+pub use job::{
+    Base, ControlChoice, Detail, Fact, Hires, Job, LoraChoice, MAX_PASSES, Pass, Schedule, Shortcut, Start, Upscale,
+    Value,
+};
 pub use metadata::{Dialect, Metadata, texts};
 pub use options::values::{Dtype, Seed, Wildcards};
 pub use options::{Options, Setting, SettingSet};
 pub use patches::Rectangle;
 pub use planner::{Planner, Resolved, draw_seed};
-pub use record::{Record, RecordedControl, RecordedLora};
+pub use record::{PassKind, Record, RecordedControl, RecordedLora};

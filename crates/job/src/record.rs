@@ -8,13 +8,28 @@ use animaflow_models::RecordedFile;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::job::{Job, Value};
 use crate::options::Setting;
+
+/// The name of an `image` that was never saved.
+pub const EARLIER_PASSES: &str = "the earlier passes";
+
+/// What the first pass of a job does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PassKind {
+    #[default]
+    Draw,
+    Repaint,
+    Detail,
+    Outpaint,
+    Hires,
+}
 
 /// The JSON in the PNG's `animaflow` text chunk.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
-    /// The first format whose readers miss nothing of this record. 2 added controls and a LoRA's second strength.
+    /// The first format whose readers miss nothing of this record. 2 added controls and a LoRA's second strength,
+    /// and 3 all passes but a first one and its hires.
     pub format: u32,
     pub program: String,
     /// Long option names and their values, as the command line takes them.
@@ -34,6 +49,20 @@ pub struct Record {
     pub controls: Vec<RecordedControl>,
     /// `cpu` or `cuda`.
     pub device: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pass: Option<PassKind>,
+    /// The upscalers that enlarged the result, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub upscales: Vec<RecordedFile>,
+    /// The jobs that made the `image` which this one starts from, the first one first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier: Vec<Record>,
+    /// That `image` was edited or compressed after those jobs, so they cannot stand in for it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_image: bool,
+    /// The SHA-256 of the finished picture's samples, which shows whether a file has been edited.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pixels_sha256: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -57,44 +86,52 @@ pub struct RecordedControl {
 
 impl Record {
     pub const KEYWORD: &str = "animaflow";
-    pub const FORMAT: u32 = 2;
+    pub const FORMAT: u32 = 3;
 
-    /// `model_files` are by their roles, and `additions` in the order of [`Job::additions`].
-    pub fn new(job: &Job, model_files: Vec<(&str, RecordedFile)>, additions: Vec<RecordedFile>, device: &str) -> Self {
-        let mut additions = additions.into_iter();
-        let loras =
-            job.loras.iter().zip(&mut additions).map(|(lora, file)| RecordedLora { file, strength: lora.strength });
-        let loras: Vec<_> = loras.collect();
-        let controls = job.controls.iter().zip(&mut additions).map(|(control, file)| RecordedControl {
-            file,
-            strength: control.strength,
-            image: control.image.file.clone(),
-            mask: control.mask.as_ref().map(|mask| mask.file.clone()),
-            start: *control.range.start(),
-            end: *control.range.end(),
-        });
-        let controls: Vec<_> = controls.collect();
-        let pictures = job.facts().into_iter().filter_map(|fact| match fact.value {
-            Value::Picture(picture) if !fact.setting.repeatable => Some((fact.setting.name, picture.file.clone())),
-            _ => None,
-        });
-        let files = model_files.into_iter().chain(additions.map(|file| (Setting::Upscaler.name, file))).chain(pictures);
-        let fits_format_1 = controls.is_empty() && loras.iter().all(|lora| lora.strength.text() == lora.strength.model);
-        Self {
-            format: if fits_format_1 { 1 } else { Self::FORMAT },
-            program: concat!("animaflow ", env!("CARGO_PKG_VERSION")).to_owned(),
-            settings: job.portable_settings().into_iter().map(|(setting, text)| (setting.name.into(), text)).collect(),
-            model: job.model.name().to_owned(),
-            files: files.map(|(role, file)| (role.to_owned(), file)).collect(),
-            tagged_loras: (!loras.is_empty()).then_some(job.tagged_loras),
-            loras,
-            controls,
-            device: device.to_owned(),
-        }
+    /// The record of each job that led to the picture, this one's last.
+    pub fn stages(&self) -> Vec<Self> {
+        self.earlier.iter().cloned().chain([Self { earlier: Vec::new(), ..self.clone() }]).collect()
+    }
+
+    /// What the first pass of this record's own job does. Formats 1 and 2 tell it by their settings alone.
+    pub fn first_pass(&self) -> PassKind {
+        let by_settings = match () {
+            _ if self.settings.contains_key(Setting::Detail.name) => PassKind::Detail,
+            _ if self.files.contains_key(Setting::Mask.name) => PassKind::Repaint,
+            _ => PassKind::Draw,
+        };
+        self.pass.unwrap_or(by_settings)
+    }
+
+    pub fn count_passes(&self) -> usize {
+        let own = |record: &Self| {
+            let has_hires = record.settings.contains_key(Setting::Hires.name);
+            usize::from(record.first_pass() != PassKind::Hires) + usize::from(has_hires) + record.upscales.len()
+        };
+        self.earlier.iter().chain([self]).map(own).sum()
+    }
+
+    /// Whether both describe the same work on the same files, whatever ran it and whatever the files are called.
+    pub fn has_the_job_of(&self, other: &Self) -> bool {
+        let job = |record: &Self| {
+            let mut record = Self { earlier: Vec::new(), ..record.clone() };
+            record.each_file(|file| file.name.clear());
+            (record.settings, record.files, record.loras, record.controls, record.upscales)
+        };
+        job(self) == job(other)
+    }
+
+    pub fn each_file(&mut self, change: impl FnMut(&mut RecordedFile)) {
+        let of_controls =
+            self.controls.iter_mut().flat_map(|it| [&mut it.file, &mut it.image].into_iter().chain(&mut it.mask));
+        let of_loras = self.loras.iter_mut().map(|lora| &mut lora.file);
+        self.files.values_mut().chain(of_loras).chain(of_controls).chain(&mut self.upscales).for_each(change);
     }
 
     pub fn parse(json: &str) -> Result<Self> {
         text::check_json_format(json.as_bytes(), Self::FORMAT).context("its record")?;
-        serde_json::from_str(json).ok().context("its animaflow record is damaged")
+        let record =
+            serde_json::from_str::<Self>(json).ok().filter(|it| it.earlier.iter().all(|it| it.earlier.is_empty()));
+        record.context("its animaflow record is damaged")
     }
 }

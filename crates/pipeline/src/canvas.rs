@@ -1,18 +1,21 @@
 //! Bringing a picture to the size that the model works at, and a repainted part back into the picture.
 
+use std::collections::VecDeque;
+
 use animaflow_anima::LATENT_SCALE;
 use animaflow_files::colour::Colours;
 use animaflow_files::pixels::{flatten, in_form_of};
 use animaflow_job::input::mask;
-use animaflow_job::options::values::SIDES;
-use animaflow_job::{Rectangle, Start};
+use animaflow_job::options::values::{Margins, SIDES};
+use animaflow_job::{Hires, Rectangle, Start};
 use anyhow::Result;
 use image::imageops::FilterType;
-use image::{DynamicImage, GenericImageView, GrayImage, Luma, RgbImage};
+use image::{DynamicImage, GenericImage, GenericImageView, GrayImage, ImageBuffer, Luma, RgbImage, Rgba};
 
 const CELL: u32 = LATENT_SCALE as u32;
 /// Without `mask-blur`, a detail fades in over this share of its shorter side.
 const DETAIL_FADE: u32 = 8;
+const LONGEST_OUTPAINT_FADE: u32 = 48;
 
 /// What a pass starts from.
 pub struct Canvas {
@@ -21,19 +24,19 @@ pub struct Canvas {
     pub inpainting: Option<Inpainting>,
 }
 
-/// A part of the original, and a mask of that part's size.
+/// A part of the picture, and a mask of that part's size.
 pub struct Inpainting {
     pub window: Rectangle,
+    /// The size of the whole picture.
+    pub whole: (u32, u32),
     pub mask: GrayImage,
 }
 
-/// The picture that a job starts from, at its own size, depth and transparency, and in its own colours.
-pub struct Original {
+/// The picture between two passes, at its own size, depth and transparency, and in its own colours.
+pub struct Sheet {
     pub pixels: DynamicImage,
     pub profile: Option<Vec<u8>>,
     colours: Colours,
-    mask: Option<GrayImage>,
-    mask_blur: Option<u32>,
 }
 
 impl Canvas {
@@ -52,65 +55,100 @@ impl Canvas {
     }
 }
 
-impl Original {
-    pub fn read(Start { image, mask, mask_blur, .. }: &Start) -> Result<Self> {
-        let decoded = image.decode()?;
-        let mut pixels = decoded.pixels;
-        let (colours, profile) = Colours::settle(&mut pixels, decoded.profile);
-        if mask.as_ref().is_some_and(|mask| mask.file.sha256 == image.file.sha256) {
-            // The transparency is the mask, and the picture is whole beneath it.
-            pixels = in_form_of(pixels.color(), false, pixels);
-        }
-        let mask = mask.as_ref().map(|mask| mask.mask_levels(image.size)).transpose()?;
-        Ok(Self { pixels, profile, colours, mask, mask_blur: *mask_blur })
+impl Sheet {
+    pub fn new(mut pixels: DynamicImage, profile: Option<Vec<u8>>) -> Self {
+        let (colours, profile) = Colours::settle(&mut pixels, profile);
+        Self { pixels, profile, colours }
     }
 
-    /// The whole picture, for a pass of this size.
-    pub fn canvas(&self, size: (u32, u32)) -> Result<Canvas> {
-        let Some(mut mask) = self.mask.clone() else {
-            return Ok(Canvas::covering(&self.colours.for_the_model(flatten(&self.pixels))?.into(), size));
+    /// In sRGB, with white behind whatever is transparent.
+    pub fn for_the_model(&self) -> Result<DynamicImage> {
+        Ok(self.colours.for_the_model(flatten(&self.pixels))?.into())
+    }
+
+    /// The levels of the job's mask. If that is the picture's own transparency, the picture is made whole beneath it.
+    pub fn mask(&mut self, start: &Start) -> Result<Option<GrayImage>> {
+        let Some(mask) = &start.mask else { return Ok(None) };
+        if start.base.picture().is_some_and(|picture| picture.file.sha256 == mask.file.sha256) {
+            let (form, mut pixels) = (self.pixels.color(), self.pixels.to_rgba16());
+            // Only a fade shows what lies beneath.
+            if start.mask_blur.is_some() || start.detail.is_some() {
+                fill_blank(&mut pixels);
+            }
+            self.pixels = in_form_of(form, false, pixels.into());
+        }
+        mask.mask_levels(self.pixels.dimensions()).map(Some)
+    }
+
+    /// The whole picture, to be repainted under `mask` by a pass of this size.
+    pub fn masked(&self, mut mask: GrayImage, fade: Option<u32>, size: (u32, u32)) -> Result<Canvas> {
+        fade.inspect(|&pixels| mask::soften(&mut mask, pixels));
+        self.cut(Rectangle::whole(mask.dimensions()), mask, size)
+    }
+
+    /// Adds margins that repeat the picture's edges. The mask covers them, and fades out within the old picture.
+    pub fn extended(&mut self, margins: Margins, fade: Option<u32>, size: (u32, u32)) -> Result<Canvas> {
+        let (Margins { left, top, right, bottom }, (width, height)) = (margins, self.pixels.dimensions());
+        let (form, old, (new_width, new_height)) =
+            (self.pixels.color(), self.pixels.to_rgba16(), margins.around((width, height)));
+        let nearest =
+            |x: u32, y: u32| old[(x.saturating_sub(left).min(width - 1), y.saturating_sub(top).min(height - 1))];
+        self.pixels = in_form_of(form, form.has_alpha(), ImageBuffer::from_fn(new_width, new_height, nearest).into());
+        let fade = fade.unwrap_or((width.min(height) / DETAIL_FADE).min(LONGEST_OUTPAINT_FADE));
+        let kept = |before: u32, length: u32, after: u32| {
+            before + fade * before.min(1)..(before + length).saturating_sub(fade * after.min(1))
         };
-        self.mask_blur.inspect(|&pixels| mask::soften(&mut mask, pixels));
-        self.cut(Inpainting { window: Rectangle::whole(mask.dimensions()), mask }, size)
+        let (columns, rows) = (kept(left, width, right), kept(top, height, bottom));
+        let level = |x, y| Luma([if columns.contains(&x) && rows.contains(&y) { 0 } else { u8::MAX }]);
+        self.masked(GrayImage::from_fn(new_width, new_height, level), (fade > 0).then_some(fade), size)
     }
 
     /// A patch and what lies around it, enlarged to as many pixels as `size` has.
-    pub fn detail(&self, patch: Rectangle, size: (u32, u32)) -> Result<Canvas> {
+    pub fn detail(
+        &self,
+        patch: Rectangle,
+        within: Option<&GrayImage>,
+        fade: Option<u32>,
+        size: (u32, u32),
+    ) -> Result<Canvas> {
         let window = patch.window(size, self.pixels.dimensions());
-        let level = |x, y| {
-            if patch.contains(x, y) {
-                self.mask.as_ref().map_or(Luma([u8::MAX]), |mask| mask[(x, y)])
-            } else {
-                Luma([0])
-            }
-        };
+        let level =
+            |x, y| if patch.contains(x, y) { within.map_or(Luma([u8::MAX]), |mask| mask[(x, y)]) } else { Luma([0]) };
         let mut mask = GrayImage::from_fn(window.width, window.height, |x, y| level(window.x + x, window.y + y));
-        mask::soften(&mut mask, self.mask_blur.unwrap_or(patch.width.min(patch.height) / DETAIL_FADE));
+        mask::soften(&mut mask, fade.unwrap_or(patch.width.min(patch.height) / DETAIL_FADE));
         let scale = (f64::from(size.0 * size.1) / f64::from(window.width * window.height)).sqrt();
         let side = |side: u32| {
             ((f64::from(side) * scale / f64::from(CELL)).round() as u32 * CELL).clamp(*SIDES.start(), *SIDES.end())
         };
-        self.cut(Inpainting { window, mask }, (side(window.width), side(window.height)))
+        self.cut(window, mask, (side(window.width), side(window.height)))
     }
 
-    fn cut(&self, inpainting: Inpainting, size: (u32, u32)) -> Result<Canvas> {
-        let Rectangle { x, y, width, height } = inpainting.window;
+    /// One tile of a hires pass. It fades in over the tiles to its left and above it, which have been redrawn already.
+    pub fn tile(&self, tile: Rectangle) -> Result<Canvas> {
+        let level = |x, y| Luma([if x == 0 && tile.x > 0 || y == 0 && tile.y > 0 { 0 } else { u8::MAX }]);
+        let mut mask = GrayImage::from_fn(tile.width, tile.height, level);
+        mask::soften(&mut mask, Hires::overlap(tile.width.min(tile.height)) - 2);
+        self.cut(tile, mask, (tile.width, tile.height))
+    }
+
+    fn cut(&self, window: Rectangle, mask: GrayImage, size: (u32, u32)) -> Result<Canvas> {
+        let Rectangle { x, y, width, height } = window;
         let flat = self.colours.for_the_model(flatten(&self.pixels.crop_imm(x, y, width, height)))?;
         let pixels = match is_within_a_cell((width, height), size) {
             true => RgbImage::from_fn(size.0, size.1, |x, y| flat[(x.min(width - 1), y.min(height - 1))]),
             false => resized(flat, size),
         };
-        Ok(Canvas { pixels, inpainting: Some(inpainting) })
+        Ok(Canvas { pixels, inpainting: Some(Inpainting { window, whole: self.pixels.dimensions(), mask }) })
     }
 
     /// Lays `painted` over its window, through the mask.
-    pub fn repaint(&mut self, Inpainting { window, mask }: &Inpainting, painted: RgbImage) -> Result<()> {
+    pub fn repaint(&mut self, Inpainting { window, mask, .. }: &Inpainting, painted: RgbImage) -> Result<()> {
         let (size, form) = (mask.dimensions(), self.pixels.color());
         let painted = if is_within_a_cell(size, painted.dimensions()) { painted } else { resized(painted, size) };
         let painted = self.colours.for_the_picture(painted)?;
-        let mut result = std::mem::take(&mut self.pixels).into_rgba16();
+        let mut result = self.pixels.crop_imm(window.x, window.y, window.width, window.height).into_rgba16();
         for (x, y, level) in mask.enumerate_pixels().filter(|(_, _, level)| level[0] > 0) {
-            let pixel = &mut result[(window.x + x, window.y + y)];
+            let pixel = &mut result[(x, y)];
             let new = f64::from(level[0]) / 255.0;
             let old = (1.0 - new) * f64::from(pixel[3]) / 65535.0;
             for (value, fresh) in pixel.0.iter_mut().zip(painted[(x, y)].0) {
@@ -118,8 +156,14 @@ impl Original {
             }
             pixel[3] = ((old + new) * 65535.0).round() as u16;
         }
-        self.pixels = in_form_of(form, form.has_alpha(), result.into());
-        Ok(())
+        self.pixels = in_form_of(form, form.has_alpha(), std::mem::take(&mut self.pixels));
+        let Rectangle { x, y, .. } = *window;
+        // `DynamicImage`'s own copying goes by way of 8 bits.
+        Ok(match (&mut self.pixels, DynamicImage::from(result)) {
+            (DynamicImage::ImageRgb16(whole), part) => whole.copy_from(&part.into_rgb16(), x, y),
+            (DynamicImage::ImageRgba16(whole), part) => whole.copy_from(&part.into_rgba16(), x, y),
+            (whole, part) => whole.copy_from(&part.into_rgba8(), x, y),
+        }?)
     }
 }
 
@@ -135,6 +179,27 @@ impl Inpainting {
             let pixels = span(row, height, covered.1).flat_map(|y| span(column, width, covered.0).map(move |x| (x, y)));
             Luma([pixels.map(|at| self.mask[at][0]).max().unwrap_or(0)])
         })
+    }
+}
+
+/// A border that an editor added is one colour beneath its transparency, mostly black. It gets the nearest visible colour
+/// instead. What a mask editor hid is the picture itself, and stays.
+fn fill_blank(pixels: &mut ImageBuffer<Rgba<u16>, Vec<u16>>) {
+    let hidden = || pixels.pixels().filter(|pixel| pixel[3] == 0);
+    if hidden().next().is_none_or(|first| 10 * hidden().filter(|pixel| *pixel == first).count() < 9 * hidden().count())
+    {
+        return;
+    }
+    let (width, height) = pixels.dimensions();
+    let visible = pixels.enumerate_pixels().filter(|(.., pixel)| pixel[3] > 0);
+    let mut front: VecDeque<_> = visible.map(|(x, y, _)| (x, y)).collect();
+    while let Some((x, y)) = front.pop_front() {
+        for next in [(x.wrapping_sub(1), y), (x + 1, y), (x, y.wrapping_sub(1)), (x, y + 1)] {
+            if next.0 < width && next.1 < height && pixels[next][3] == 0 {
+                pixels[next] = pixels[(x, y)];
+                front.push_back(next);
+            }
+        }
     }
 }
 

@@ -25,7 +25,7 @@ impl<'a> WeightsKey<'a> {
 /// Whether every file of these jobs is on this machine, so that checking them downloads nothing.
 pub fn is_local<'a>(jobs: impl IntoIterator<Item = &'a Job>) -> bool {
     let (mut models, mut files) = (HashSet::new(), HashSet::new());
-    jobs.into_iter().all(|job| {
+    jobs.into_iter().flat_map(Job::with_earlier).all(|job| {
         (!models.insert(job.model.choice()) || job.model.is_local())
             && job.additions().all(|file| !files.insert(file) || file.is_local())
     })
@@ -36,9 +36,10 @@ impl Engine {
     /// It downloads what is missing, and loads none of a model's weights.
     pub fn check_all<'a>(&mut self, jobs: impl IntoIterator<Item = &'a Job>) -> Result<Vec<(usize, String)>> {
         let (mut verdicts, mut problems) = (HashMap::new(), Vec::new());
-        for (position, job) in jobs.into_iter().enumerate() {
+        let jobs = jobs.into_iter().enumerate();
+        for (position, job) in jobs.flat_map(|(position, job)| job.with_earlier().map(move |job| (position, job))) {
             let long_texts = [&job.prompt, &job.negative].map(|text| (text.len() > LONG_PROMPT).then_some(text));
-            let enlarged_size = job.hires.as_ref().map(|_| (job.width, job.height));
+            let enlarged_size = job.hires.as_ref().map(|_| job.first_size());
             let files = (WeightsKey::of(job), Vec::from_iter(job.additions()));
             let key = (files, job.attention, job.is_guided(), enlarged_size, long_texts);
             let verdict = match verdicts.get(&key) {

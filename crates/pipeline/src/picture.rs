@@ -1,5 +1,6 @@
 //! A finished picture.
 
+use animaflow_job::input::pixels_sha256;
 use animaflow_job::{Job, Record};
 use anyhow::Result;
 use candle_core::Tensor;
@@ -19,12 +20,12 @@ pub struct Picture {
     /// How often the model was asked for the velocity.
     pub evaluations: usize,
     pub timings: Timings,
-    /// A repainted picture with the depth and transparency of its original. The file holds this in place of `pixels`.
-    pub(crate) repainted: Option<DynamicImage>,
-    /// The ICC profile of `repainted`.
+    /// What the file holds: `pixels` with the depth and the transparency of any picture that was repainted.
+    pub(crate) image: DynamicImage,
+    /// The ICC profile of `image`.
     pub(crate) profile: Option<Vec<u8>>,
     pub(crate) provenance: Provenance,
-    /// Of each pass, if the engine was asked to keep them.
+    /// Of each run of the sampler, if the engine was asked to keep them.
     pub(crate) steps: Vec<Vec<Evaluation>>,
 }
 
@@ -39,16 +40,30 @@ pub struct Timings {
     pub total_s: f64,
 }
 
+impl std::ops::Add for Timings {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            load_s: self.load_s + other.load_s,
+            encode_s: self.encode_s + other.encode_s,
+            sample_s: self.sample_s + other.sample_s,
+            decode_s: self.decode_s + other.decode_s,
+            total_s: self.total_s + other.total_s,
+        }
+    }
+}
+
 impl Picture {
     /// Waits for the model's hashes, if they are still being computed.
     pub fn record(&self) -> Result<Record> {
-        self.provenance.record(&self.job)
+        Ok(Record { pixels_sha256: Some(pixels_sha256(&self.image)), ..self.provenance.record(&self.job)? })
     }
 
     pub fn contents(&self, options: SaveOptions) -> Result<Contents> {
         let sidecars = options.sidecars().map(|kind| Ok((kind, kind.encode(&self.latent, &self.steps)?)));
         Ok(Contents {
-            pixels: self.repainted.clone().unwrap_or_else(|| self.pixels.clone().into()),
+            pixels: self.image.clone(),
             profile: self.profile.clone(),
             texts: if options.no_metadata { Vec::new() } else { animaflow_job::texts(&self.record()?)? },
             sidecars: sidecars.collect::<Result<_>>()?,

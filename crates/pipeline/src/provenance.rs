@@ -35,7 +35,7 @@ pub struct PendingFile {
 }
 
 impl PendingFile {
-    fn wait(&self) -> Result<RecordedFile> {
+    pub fn wait(&self) -> Result<RecordedFile> {
         let tensors_sha256 = self.tensors.as_ref().map(FileHash::wait).transpose()?;
         Ok(RecordedFile { name: self.name.clone(), sha256: Some(self.whole.wait()?), tensors_sha256 })
     }
@@ -47,18 +47,27 @@ pub struct Provenance {
     pub model: Vec<(&'static str, PendingFile)>,
     /// In the order of [`Job::additions`].
     pub additions: Vec<PendingFile>,
+    /// Of the job that made the picture which this one starts from.
+    pub earlier: Option<Record>,
     /// What `auto` came to.
     pub dtype: Dtype,
     pub on_cpu: bool,
 }
 
 impl Provenance {
+    /// The record that the job would have without its hires and what follows.
+    pub fn record_before_hires(&self, job: &Job) -> Result<Record> {
+        let (job, mut before) = (Job { hires: None, upscales: Vec::new(), ..job.clone() }, self.clone());
+        before.additions.truncate(job.additions().count());
+        before.record(&job)
+    }
+
     /// Waits for the hashes.
     pub fn record(&self, job: &Job) -> Result<Record> {
         let model = self.model.iter().map(|(role, file)| Ok((*role, file.wait()?))).collect::<Result<_>>()?;
         let additions = self.additions.iter().map(PendingFile::wait).collect::<Result<_>>()?;
         let mut job = job.clone();
         job.plain.dtype = self.dtype;
-        Ok(Record::new(&job, model, additions, if self.on_cpu { "cpu" } else { "cuda" }))
+        Ok(job.record(model, additions, self.earlier.as_ref(), if self.on_cpu { "cpu" } else { "cuda" }))
     }
 }

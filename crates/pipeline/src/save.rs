@@ -1,20 +1,24 @@
 //! The one way in which a picture becomes files: whole or not at all, and never over one that must stay.
 
 use std::collections::HashSet;
+use std::fs::File;
+use std::io::BufReader;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use animaflow_files::codec::{self, Encoding, Extras, Format};
-use animaflow_files::{bad_input, disk, naming};
-use animaflow_job::Job;
+use animaflow_files::codec::{self, Decoded, Encoding, Extras, Format, Texts};
+use animaflow_files::{Blame, bad_input, disk, naming};
+use animaflow_job::{Job, Metadata};
 use animaflow_models::Observer;
-use anyhow::Result;
+use anyhow::{Context, Result};
 use image::DynamicImage;
 
 use crate::sidecar::Sidecar;
 
 /// Exif has 64 KiB in a JPEG, and the prompts stand in it twice, once in UTF-16.
 const MOST_JPEG_PROMPT_BYTES: usize = 16_000;
+/// About what the record of a job takes, apart from its prompts.
+const RECORD_BYTES: usize = 1500;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct SaveOptions {
@@ -37,13 +41,28 @@ impl SaveOptions {
 
     /// Finds, before the picture is made, what would keep it from being written in this format.
     pub fn check(self, job: &Job, format: Format) -> Result<()> {
-        let is_long = job.prompt.len() + job.negative.len() > MOST_JPEG_PROMPT_BYTES;
+        let own: usize = job.with_earlier().map(|job| job.prompt.len() + job.negative.len()).sum();
+        let recorded =
+            job.with_earlier().filter_map(Job::history).flat_map(|history| serde_json::to_vec(&*history.record));
+        let before = recorded.map(|json| json.len()).sum::<usize>() + RECORD_BYTES * (job.with_earlier().count() - 1);
+        // The first prompts stand in the file three times over, and any other record once.
+        let is_long = own + before.div_ceil(2) > MOST_JPEG_PROMPT_BYTES;
         if format == Format::Jpeg && !self.no_metadata && is_long {
             bad_input!(
-                "a JPEG holds {MOST_JPEG_PROMPT_BYTES} bytes of prompts; use png or webp, or give --no-metadata"
+                "a JPEG holds {MOST_JPEG_PROMPT_BYTES} bytes of prompts, and fewer with many passes; use png or webp, or give --no-metadata"
             );
         }
         format.check_size(job.final_size())
+    }
+
+    /// The same for a copy of a picture file, at this size.
+    pub fn check_copy(self, picture: &Path, size: (u32, u32), destination: &Path) -> Result<()> {
+        let encoding = self.encoding.for_name(destination);
+        encoding.format.check_size(size)?;
+        let texts = if self.no_metadata { Vec::new() } else { Contents::texts_of(picture)? };
+        let trial = codec::encode(&DynamicImage::new_rgb8(1, 1), encoding, Extras { profile: None, texts: &texts });
+        trial.with_context(|| picture.display().to_string()).blame_input()?;
+        disk::check_writable(destination).blame_input()
     }
 }
 
@@ -54,6 +73,19 @@ pub struct Contents {
     pub profile: Option<Vec<u8>>,
     pub texts: Vec<(&'static str, String)>,
     pub sidecars: Vec<(Sidecar, Vec<u8>)>,
+}
+
+impl Contents {
+    /// Of a picture file, with the texts that say how it was made.
+    pub fn read(path: &Path) -> Result<Self> {
+        let Decoded { pixels, profile, .. } = codec::read(path)?;
+        Ok(Self { pixels, profile, texts: Self::texts_of(path)?, sidecars: Vec::new() })
+    }
+
+    pub(crate) fn texts_of(path: &Path) -> Result<Vec<(&'static str, String)>> {
+        let read = || Texts::read(BufReader::new(File::open(path)?), &Metadata::KEYWORDS);
+        Ok(read().with_context(|| path.display().to_string()).blame_input()?.found)
+    }
 }
 
 pub struct Encoded {
@@ -119,6 +151,18 @@ impl Saver {
             self.observer.notice(&format!("this command still needs {wanted}, so the new picture is {path}"));
         }
         Ok(path)
+    }
+
+    /// Writes a picture's prompt beside it, as `NAME.txt`. A caption that says something else may be the user's own work.
+    pub fn caption(&self, picture: &Path, prompt: &str) -> Result<()> {
+        let path = picture.with_extension("txt");
+        let is_there = || std::fs::read(&path).is_ok_and(|text| text == prompt.as_bytes());
+        if !is_there()
+            && !disk::write(&path, prompt.as_bytes(), self.options.overwrite && !self.is_needed(&path), None)?
+        {
+            self.observer.notice(&format!("{} is another text, and stays; --overwrite replaces it", path.display()));
+        }
+        Ok(())
     }
 
     fn try_name(&self, encoded: &Encoded, path: &Path, ledger: &mut impl Ledger) -> Result<bool> {

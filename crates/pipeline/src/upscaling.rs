@@ -1,17 +1,15 @@
 //! Enlarging a finished picture, with no sampling.
 
-use std::fs::File;
-use std::io::BufReader;
 use std::path::PathBuf;
 
-use animaflow_files::Blame;
-use animaflow_files::codec::{self, Decoded, Extras, Texts};
-use animaflow_job::Metadata;
+use animaflow_files::{bad_input, codec};
+use animaflow_job::input::pixels_sha256;
+use animaflow_job::{MAX_PASSES, Record};
 use animaflow_models::Location;
-use anyhow::{Context, Result};
-use image::DynamicImage;
+use anyhow::Result;
 
 use crate::engine::Engine;
+use crate::provenance::Opened;
 use crate::run::Work;
 use crate::save::{Contents, SaveOptions};
 
@@ -24,30 +22,45 @@ pub struct Upscaling {
 impl Upscaling {
     /// Finds, before any is enlarged, what would keep this picture from being enlarged or written.
     pub fn check(&self, engine: &mut Engine, options: SaveOptions) -> Result<()> {
-        let encoding = options.encoding.for_name(&self.destination);
-        encoding.format.check_size(engine.check_upscaler(&self.upscaler, codec::size(&self.picture)?)?)?;
-        let texts = if options.no_metadata { Vec::new() } else { self.texts()? };
-        let trial = codec::encode(&DynamicImage::new_rgb8(1, 1), encoding, Extras { profile: None, texts: &texts });
-        trial.map(drop).with_context(|| self.picture.display().to_string()).blame_input()
-    }
-
-    fn texts(&self) -> Result<Vec<(&'static str, String)>> {
-        let read = || Texts::read(BufReader::new(File::open(&self.picture)?), &Metadata::KEYWORDS);
-        Ok(read().with_context(|| self.picture.display().to_string()).blame_input()?.found)
+        if record_in(&Contents::texts_of(&self.picture)?).is_some_and(|record| record.count_passes() >= MAX_PASSES)
+            && !options.no_metadata
+        {
+            bad_input!(
+                "{} has {MAX_PASSES} passes, the most that a record holds; give --no-metadata",
+                self.picture.display()
+            );
+        }
+        let size = engine.check_upscaler(&self.upscaler, codec::size(&self.picture)?)?;
+        options.check_copy(&self.picture, size, &self.destination)
     }
 }
 
-/// The result has the transparency, the colour profile and the settings of the original.
+/// The result has the transparency, the colour profile and the settings of the original. Our record gains the pass.
 impl Work for &Upscaling {
     type Made = Contents;
 
     fn make(&self, engine: &mut Engine) -> Result<Contents> {
-        let Decoded { pixels: original, profile, .. } = codec::read(&self.picture)?;
-        let mut pixels = engine.watched(|engine| engine.enlarge(&original, &self.upscaler))?;
-        if !original.color().has_color() && profile.is_some() {
+        let original = Contents::read(&self.picture)?;
+        let file = Opened::new(self.upscaler.fetch(&*engine.observer)?);
+        let hash = file.start_hashing(false);
+        let mut pixels = engine.watched(|engine| engine.enlarge(&original.pixels, &self.upscaler))?;
+        file.stamps.ensure_unchanged()?;
+        if !original.pixels.color().has_color() && original.profile.is_some() {
             // A grey profile goes with grey pixels only.
             pixels = pixels.grayscale();
         }
-        Ok(Contents { pixels, profile, texts: self.texts()?, sidecars: Vec::new() })
+        let Some(mut record) = record_in(&original.texts) else { return Ok(Contents { pixels, ..original }) };
+        // The record vouches for the new pixels only if it did for the old.
+        if record.pixels_sha256 == Some(pixels_sha256(&original.pixels)) {
+            record.pixels_sha256 = Some(pixels_sha256(&pixels));
+        }
+        record.format = record.format.max(3);
+        record.upscales.push(hash.wait()?);
+        Ok(Contents { pixels, texts: animaflow_job::texts(&record)?, ..original })
     }
+}
+
+/// One that cannot be read is copied as it is.
+fn record_in(texts: &[(&str, String)]) -> Option<Record> {
+    Record::parse(&texts.iter().find(|(keyword, _)| *keyword == Record::KEYWORD)?.1).ok()
 }

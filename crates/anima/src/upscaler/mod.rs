@@ -48,6 +48,12 @@ pub struct Upscaler {
 }
 
 impl Upscaler {
+    /// How many times the network in this file enlarges.
+    pub fn scale_of(source: &Source) -> Result<usize> {
+        let backend = Backend::plain(&candle_core::Device::Cpu, Precision::F32);
+        Ok(network(Header::read_with_pth(source)?, &backend).with_context(|| source.to_string())?.scale())
+    }
+
     /// `backend` is told the narrowest precision in which this network keeps its values in range.
     pub fn load(source: &Source, backend: impl FnOnce(Precision) -> Backend) -> Result<Self> {
         let header = Header::read_with_pth(source)?;

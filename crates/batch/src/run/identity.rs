@@ -56,6 +56,11 @@ impl Identifier {
                 Value::Text(text) => text,
                 Value::Implied(_) | Value::ModelPart(_) => continue,
                 Value::Model(_) => self.model(job)?,
+                // A picture counts the same whether its file is still there or it is made again.
+                Value::Earlier(earlier, file) => match file.and_then(|file| file.sha256.clone()) {
+                    Some(hash) => hash,
+                    None => self.id(earlier)?.to_string(),
+                },
                 Value::Picture(picture) => picture.file.sha256.clone().unwrap_or_default(),
                 // Asked for each time, since a trainer may rewrite the file between two lines of a stream.
                 Value::Lora(lora) => format!("{}:{}", self.hash(&lora.file)?, lora.strength),

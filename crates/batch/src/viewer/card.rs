@@ -137,7 +137,7 @@ fn as_option(fact: &Fact) -> Option<String> {
         Location::Hub(file) => format!("hf:{file}@{}", file.revision),
     };
     match &fact.value {
-        Value::Implied(_) => None,
+        Value::Implied(_) | Value::Earlier(..) => None,
         Value::Text(text) => Some(text.clone()),
         Value::Model(model) => model.choice().model.as_deref().map(without_home),
         Value::ModelPart(path) => Some(without_home(path)),

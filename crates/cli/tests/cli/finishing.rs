@@ -42,7 +42,7 @@ fn a_masks_patches_are_redrawn_one_by_one_and_gently() {
         objects(&sandbox.run(&words("generate --from a.png --detail mask --mask m.png --steps 2 --json -o b.png")).0)
             .remove(0);
     assert_eq!(
-        (&made["nfe"], &objects(&sandbox.run(&words("info b.png --json")).0)[0]["settings"]["denoise"]),
+        (&made["nfe"], &objects(&sandbox.run(&words("info b.png --json")).0)[0]["later"][0]["settings"]["denoise"]),
         (&4.into(), &"0.4".into())
     );
     let (before, after) = (sandbox.pixels("a.png"), sandbox.pixels("b.png"));
@@ -68,7 +68,6 @@ fn mistakes_are_found_before_any_sampling() {
         ("--detail 1,2,3", "left, top, width and height"),
         ("--detail mask", "needs --mask"),
         ("--detail mask --mask empty.png", "the mask is empty"),
-        ("--detail 1,1,9,9 --hires 2", "outside the mask"),
         ("--mask-blur 4", "needs --mask"),
         ("--upscaler ink.safetensors", "needs --hires"),
         ("--steps 999 --hires 2 --upscaler ink.safetensors", "give it as --lora"),

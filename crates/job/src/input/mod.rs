@@ -4,7 +4,7 @@ pub mod mask;
 
 use std::path::{Path, PathBuf};
 
-use animaflow_files::codec::{self, Decoded};
+use animaflow_files::codec::{self, Decoded, Format};
 use animaflow_files::naming::file_name;
 use animaflow_files::{Blame, bad_input};
 use animaflow_models::RecordedFile;
@@ -22,6 +22,9 @@ pub struct InputPicture {
     pub file: RecordedFile,
     /// Width and height, once it is turned upright.
     pub size: (u32, u32),
+    pub format: Format,
+    /// As [`pixels_sha256`] gives it.
+    pub pixels_sha256: String,
 }
 
 impl InputPicture {
@@ -34,7 +37,16 @@ impl InputPicture {
                 sha256: Some(hex::encode(Sha256::digest(&bytes))),
                 tensors_sha256: None,
             };
-            anyhow::Ok((Self { path: path.to_owned(), file, size: decoded.pixels.dimensions() }, decoded))
+            anyhow::Ok((
+                Self {
+                    path: path.to_owned(),
+                    file,
+                    size: decoded.pixels.dimensions(),
+                    format: decoded.format,
+                    pixels_sha256: pixels_sha256(&decoded.pixels),
+                },
+                decoded,
+            ))
         };
         open().with_context(|| path.display().to_string()).blame_input()
     }
@@ -53,4 +65,9 @@ impl InputPicture {
         let levels = DynamicImage::from(Mask::new(self.decode()?).levels);
         Ok(levels.resize_exact(width, height, FilterType::Nearest).into_luma8())
     }
+}
+
+/// The hash by which a record knows its picture's pixels, in whichever lossless format they are stored.
+pub fn pixels_sha256(pixels: &DynamicImage) -> String {
+    hex::encode(Sha256::new_with_prefix(pixels.width().to_le_bytes()).chain_update(pixels.as_bytes()).finalize())
 }

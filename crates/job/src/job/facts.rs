@@ -1,11 +1,12 @@
 //! The one description of a job. Its record, its identity, its line in a dry run and its columns are all made from it.
 
-use animaflow_models::{Location, Model, ModelChoice};
+use animaflow_models::{Location, Model, ModelChoice, RecordedFile};
 
-use super::{ControlChoice, Detail, Hires, Job, LoraChoice, Schedule, Start};
+use super::{Base, ControlChoice, Detail, Hires, Job, LoraChoice, Schedule, Start, Upscale};
 use crate::input::InputPicture;
 use crate::options::values::{Enlargement, StepNoise};
 use crate::options::{Setting, Stated, Written};
+use crate::record::{EARLIER_PASSES, PassKind};
 
 /// One setting of a job. A repeatable setting has a fact for each value, in their order.
 #[derive(Clone, Debug)]
@@ -24,9 +25,11 @@ pub enum Value<'a> {
     /// A part of the model as the user named it. The model stands for its contents.
     ModelPart(&'a str),
     Lora(&'a LoraChoice),
-    /// An upscaler, or a control with its strength.
+    /// An upscaler, with its scale if it enlarges the finished picture, or a control with its strength.
     Network(&'a Location, Option<f64>),
     Picture(&'a InputPicture),
+    /// A picture that is yet to be made, and the file that it was once saved as.
+    Earlier(&'a Job, Option<&'a RecordedFile>),
 }
 
 impl Job {
@@ -43,6 +46,7 @@ impl Job {
             start,
             denoise,
             hires,
+            upscales,
             controls,
             model,
             loras,
@@ -71,25 +75,32 @@ impl Job {
                 facts.push(Fact::new(Setting::Steps, Value::Implied(self.steps().to_string())));
             }
         }
-        if let Some(Start { image, mask, mask_blur, detail }) = start {
-            facts.push(Fact::new(Setting::Image, Value::Picture(image)));
+        if let Some(Start { base, pass, mask, mask_blur, detail, outpaint }) = start {
+            // Without a first pass, the picture has its own size.
+            facts.retain(|fact| *pass != PassKind::Hires || !matches!(fact.setting, Setting::Size | Setting::Denoise));
+            facts.push(Fact::new(Setting::Image, base.into()));
+            facts.extend(outpaint.map(|margins| Fact::text(Setting::Outpaint, &margins)));
             facts.extend(mask.as_ref().map(|mask| Fact::new(Setting::Mask, Value::Picture(mask))));
             facts.extend(mask_blur.map(|pixels| Fact::text(Setting::MaskBlur, &pixels)));
             facts.extend(detail.as_ref().map(|Detail { area, patches: _ }| Fact::text(Setting::Detail, area)));
         }
-        if let Some(Hires { width, height, denoise, steps, factor, cfg, upscaler }) = hires {
+        if let Some(Hires { width, height, denoise, steps, factor, cfg, upscaler, tile, shortcut: _ }) = hires {
             let size = factor.map_or(Enlargement::To(*width, *height), Enlargement::By);
             facts.extend([Fact::text(Setting::Hires, &size), Fact::text(Setting::HiresDenoise, denoise)]);
             facts.push(Fact::text(Setting::HiresSteps, steps));
+            facts.extend(tile.map(|side| Fact::text(Setting::HiresTile, &side)));
             facts.push(cfg.map_or(Fact::new(Setting::HiresCfg, Value::Implied(plain.cfg.to_string())), |cfg| {
                 Fact::text(Setting::HiresCfg, &cfg)
             }));
             facts.extend(upscaler.as_ref().map(|file| Fact::new(Setting::Upscaler, Value::Network(file, None))));
         }
+        for Upscale { file, scale } in upscales {
+            facts.push(Fact::new(Setting::Upscaler, Value::Network(file, Some(f64::from(*scale)))));
+        }
         for ControlChoice { file, strength, image, mask, range } in controls {
             facts.extend([
                 Fact::new(Setting::Control, Value::Network(file, Some(*strength))),
-                Fact::new(Setting::ControlImage, Value::Picture(image)),
+                Fact::new(Setting::ControlImage, image.into()),
                 Fact::new(Setting::ControlMask, mask.as_deref().map_or(Value::Text("none".into()), Value::Picture)),
                 Fact::text(Setting::ControlRange, range),
             ]);
@@ -128,6 +139,16 @@ impl Job {
     }
 }
 
+impl<'a> From<&'a Base> for Value<'a> {
+    fn from(base: &'a Base) -> Self {
+        match base {
+            Base::File { picture, .. } => Self::Picture(picture),
+            Base::Earlier { job, file } => Self::Earlier(job, file.as_ref()),
+            Base::Sibling(job) => Self::Earlier(job, None),
+        }
+    }
+}
+
 impl<'a> Fact<'a> {
     fn new(setting: Setting, value: Value<'a>) -> Self {
         Self { setting, value }
@@ -148,6 +169,7 @@ impl<'a> Fact<'a> {
                 strength.iter().fold(file.stem(), |name, strength| format!("{name}:{strength}"))
             }
             Value::Picture(picture) => picture.file.name.clone(),
+            Value::Earlier(_, file) => file.map_or(EARLIER_PASSES, |file| &file.name).to_owned(),
         }
     }
 
@@ -160,6 +182,10 @@ impl<'a> Fact<'a> {
             Value::Lora(lora) => format!("{lora:?}"),
             Value::Network(file, strength) => format!("{file:?}:{strength:?}"),
             Value::Picture(picture) => picture.path.display().to_string(),
+            Value::Earlier(job, _) => {
+                Vec::from_iter(job.facts().iter().map(|fact| format!("{} {}", fact.setting.name, fact.located())))
+                    .join(", ")
+            }
         }
     }
 }

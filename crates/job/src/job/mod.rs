@@ -1,6 +1,8 @@
 //! Everything that one picture depends on.
 
 mod facts;
+mod passes;
+mod recording;
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -14,15 +16,17 @@ use animaflow_sampler::{Sampler, Scheduler, StepCache};
 use anyhow::Result;
 
 pub use self::facts::{Fact, Value};
+pub use self::passes::{Base, Detail, Hires, History, MAX_PASSES, Pass, Shortcut, Start, Upscale};
 use crate::input::InputPicture;
 use crate::options::Plain;
-use crate::options::values::Area;
-use crate::patches::Rectangle;
 
 pub const MAX_LORAS: usize = 64;
 pub const MAX_CONTROLS: usize = 8;
 
 /// A complete and checked request for one picture. A [`Planner`](crate::Planner) makes it.
+///
+/// Its fields describe the [passes](Self::passes) that share one prompt and model: a first one, a hires, and upscales.
+/// Any passes before those belong to the [earlier](Self::earlier) job.
 #[derive(Clone, Debug)]
 pub struct Job {
     pub prompt: String,
@@ -38,6 +42,8 @@ pub struct Job {
     /// How much of the schedule is run, as in ComfyUI. It is 1 unless there is a `start`.
     pub denoise: f64,
     pub hires: Option<Hires>,
+    /// The upscalers that enlarge the result at the very end, in order.
+    pub upscales: Vec<Upscale>,
     /// In the order in which they are chained.
     pub controls: Vec<ControlChoice>,
     pub model: Arc<Model>,
@@ -63,34 +69,11 @@ pub enum Schedule {
     Explicit(Vec<f64>),
 }
 
-/// The picture that the first pass starts from.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Start {
-    pub image: Arc<InputPicture>,
-    pub mask: Option<Arc<InputPicture>>,
-    pub mask_blur: Option<u32>,
-    pub detail: Option<Detail>,
-}
-
-impl Start {
-    /// Whether the picture keeps its size and some of its pixels.
-    pub fn is_partial(&self) -> bool {
-        self.mask.is_some() || self.detail.is_some()
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Detail {
-    pub area: Area,
-    /// What the area comes to. Each has a pass of its own.
-    pub patches: Arc<[Rectangle]>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct ControlChoice {
     pub file: Location,
     pub strength: f64,
-    pub image: Arc<InputPicture>,
+    pub image: Base,
     pub mask: Option<Arc<InputPicture>>,
     /// In shares of the unshifted time, as in ComfyUI.
     pub range: RangeInclusive<f64>,
@@ -119,38 +102,12 @@ impl fmt::Display for LoraChoice {
     }
 }
 
-/// A second pass, over the first one's picture enlarged to this size.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Hires {
-    pub width: u32,
-    pub height: u32,
-    pub denoise: f64,
-    pub steps: usize,
-    /// The enlargement, if the size was given as one.
-    pub factor: Option<f64>,
-    /// If it differs from the first pass's.
-    pub cfg: Option<f64>,
-    pub upscaler: Option<Location>,
-}
-
 impl Job {
     pub fn steps(&self) -> usize {
         match &self.schedule {
             Schedule::Rule { steps, .. } => *steps,
             Schedule::Explicit(sigmas) => sigmas.len() - 1,
         }
-    }
-
-    /// The job of the pass that `hires` adds, but for the picture that it starts from.
-    pub fn second_pass(&self) -> Option<Self> {
-        let &Hires { width, height, denoise, steps, cfg, .. } = self.hires.as_ref()?;
-        let scheduler = match self.schedule {
-            Schedule::Rule { scheduler, .. } => scheduler,
-            Schedule::Explicit(_) => self.sampler.default_scheduler(),
-        };
-        let schedule = Schedule::Rule { scheduler, steps };
-        let plain = Plain { cfg: cfg.unwrap_or(self.cfg), ..self.plain.clone() };
-        Some(Self { width, height, denoise, schedule, start: None, hires: None, plain, ..self.clone() })
     }
 
     /// The first pass's noise levels, ending in 0.
@@ -163,39 +120,40 @@ impl Job {
         }
     }
 
-    /// How often the velocity is asked for. Under guidance each time is two passes of the DiT.
-    pub fn evaluations(&self) -> Result<usize> {
-        let second = self.second_pass().map_or(Ok(0), |pass| pass.evaluations())?;
+    /// How often one run of the sampler asks for the velocity. Under guidance each time is two passes of the DiT.
+    pub fn evaluations_per_run(&self) -> Result<usize> {
         let requests = self.sampler.evaluations(&self.sigmas()?);
-        let each = if self.step_cache == 0 { requests } else { StepCache::evaluations(requests, self.step_cache) };
-        Ok(second
-            + each
-                * self.start.as_ref().and_then(|start| start.detail.as_ref()).map_or(1, |detail| detail.patches.len()))
+        Ok(if self.step_cache == 0 { requests } else { StepCache::evaluations(requests, self.step_cache) })
     }
 
-    /// The width and height of the finished picture.
-    pub fn final_size(&self) -> (u32, u32) {
-        match (&self.hires, &self.start) {
-            (Some(hires), _) => (hires.width, hires.height),
-            (_, Some(start)) if start.is_partial() => start.image.size,
-            _ => (self.width, self.height),
-        }
+    /// The same for all the job's passes.
+    pub fn evaluations(&self) -> Result<usize> {
+        self.runs().iter().map(|(run, times)| Ok(times * run.evaluations_per_run()?)).sum()
     }
 
-    /// The files of the networks that the job adds to its model.
+    /// The job's cost: how often the DiT runs, each time counted as its share of the finished picture's tokens.
+    pub fn dit_passes(&self) -> Result<f64> {
+        let area = |(width, height): (u32, u32)| f64::from(width) * f64::from(height);
+        let cost = |(run, times): &(Self, usize)| {
+            let passes = times * run.evaluations_per_run()? * (1 + usize::from(run.is_guided()));
+            Ok(passes as f64 * area((run.width, run.height)) / area(self.sampled_size()))
+        };
+        self.runs().iter().map(cost).sum()
+    }
+
+    /// The files of the networks that the job adds to its model: LoRAs, controls, and then upscalers.
     pub fn additions(&self) -> impl Iterator<Item = &Location> {
-        let upscaler = self.hires.iter().flat_map(|hires| &hires.upscaler);
-        self.loras
-            .iter()
-            .map(|lora| &lora.file)
-            .chain(self.controls.iter().map(|control| &control.file))
-            .chain(upscaler)
+        let patches = self.loras.iter().map(|lora| &lora.file).chain(self.controls.iter().map(|control| &control.file));
+        let of_hires = self.hires.iter().flat_map(|hires| &hires.upscaler);
+        patches.chain(of_hires).chain(self.upscales.iter().map(|upscale| &upscale.file))
     }
 
-    /// The pictures that the job reads.
+    /// The picture files that the job and those before it read.
     pub fn inputs(&self) -> impl Iterator<Item = &Arc<InputPicture>> {
-        let own = self.start.iter().flat_map(|start| [&start.image].into_iter().chain(&start.mask));
-        own.chain(self.controls.iter().flat_map(|control| [&control.image].into_iter().chain(&control.mask)))
+        self.with_earlier().flat_map(|job| {
+            let own = job.start.iter().flat_map(|start| start.base.picture().into_iter().chain(&start.mask));
+            own.chain(job.controls.iter().flat_map(|control| control.image.picture().into_iter().chain(&control.mask)))
+        })
     }
 
     pub fn is_guided(&self) -> bool {

@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Seek};
 use std::path::Path;
+use std::sync::Arc;
 
 use animaflow_files::codec::{Format, PARAMETERS, Texts};
 use animaflow_files::{Blame, quote, text};
@@ -17,10 +18,10 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Serialize, Serializer};
 
 pub use self::write::texts;
-use crate::job::{MAX_CONTROLS, MAX_LORAS};
+use crate::job::{MAX_CONTROLS, MAX_LORAS, MAX_PASSES};
 use crate::options::values::StepNoise;
 use crate::options::{Options, Setting, Stated};
-use crate::record::{Record, RecordedControl, RecordedLora};
+use crate::record::{PassKind, Record, RecordedControl, RecordedLora};
 
 /// A PNG's settings in this program's terms, whichever program wrote them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -44,6 +45,17 @@ pub struct Metadata {
     pub device: Option<String>,
     /// What the PNG says and this program cannot do.
     pub unsupported: Vec<String>,
+    /// What the first pass of these settings does. With `Hires` there is only the hires that `options` describe, which
+    /// then has this prompt, seed, sampler and model for itself.
+    pub pass: PassKind,
+    /// The upscalers that enlarge the result of these settings, after any hires, with no sampling.
+    pub upscales: Vec<RecordedFile>,
+    /// What was done to the picture afterwards, in order. Each has complete settings and files of its own, but needs no
+    /// `image`, and has nothing `later` itself.
+    pub later: Vec<Metadata>,
+    /// Our own record of the picture as these settings left it.
+    #[serde(skip)]
+    pub record: Option<Arc<Record>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -86,22 +98,30 @@ impl Metadata {
         Self::of_texts(&Texts::read(file, &Self::KEYWORDS[..3])?)?.within_limits()
     }
 
+    /// These settings, and then the later ones.
+    pub fn stages(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(&self.later)
+    }
+
     /// The file that this setting named.
     pub fn file(&self, setting: Setting) -> Option<&RecordedFile> {
         self.files.get(setting.name)
     }
 
     fn within_limits(self) -> Result<Self> {
-        ensure!(self.loras.len() <= MAX_LORAS, "it lists over {MAX_LORAS} LoRAs");
-        ensure!(self.controls.len() <= MAX_CONTROLS, "it lists over {MAX_CONTROLS} controls");
+        for stage in self.stages() {
+            ensure!(stage.loras.len() <= MAX_LORAS, "it lists over {MAX_LORAS} LoRAs");
+            ensure!(stage.controls.len() <= MAX_CONTROLS, "it lists over {MAX_CONTROLS} controls");
+        }
+        let passes: usize = self.stages().map(|stage| 1 + stage.upscales.len()).sum();
+        ensure!(passes <= MAX_PASSES, "it lists over {MAX_PASSES} passes");
         Ok(self)
     }
 
     fn of_texts(texts: &Texts) -> Result<Self> {
         let mut metadata = Self { width: texts.size.0, height: texts.size.1, ..Self::default() };
         if let Some(text) = texts.get(Record::KEYWORD) {
-            metadata.adopt(Record::parse(text)?);
-            return Ok(metadata);
+            return Self::of_record(&Record::parse(text)?, texts.size);
         }
         let has_parameters = texts
             .get(PARAMETERS)

@@ -1,22 +1,43 @@
 //! Reading our own record.
 
+use std::sync::Arc;
+
 use animaflow_models::RecordedFile;
+use anyhow::{Result, ensure};
 
 use super::Metadata;
+use crate::job::MAX_PASSES;
 use crate::migrate;
 use crate::record::Record;
 
 impl Metadata {
-    pub(super) fn adopt(&mut self, record: Record) {
-        record.settings.iter().for_each(|(name, value)| self.set_named(name, value));
-        self.tagged_loras = migrate::tagged_loras(&record);
-        (self.files, self.loras, self.controls) = (record.files, record.loras, record.controls);
-        (self.program, self.model, self.device) = (Some(record.program), Some(record.model), Some(record.device));
-        let of_controls =
-            self.controls.iter_mut().flat_map(|it| [&mut it.file, &mut it.image].into_iter().chain(&mut it.mask));
-        for file in self.files.values_mut().chain(self.loras.iter_mut().map(|lora| &mut lora.file)).chain(of_controls) {
+    /// Of a picture of this size.
+    pub fn of_record(record: &Record, (width, height): (u32, u32)) -> Result<Self> {
+        ensure!(record.count_passes().max(record.earlier.len()) <= MAX_PASSES, "it lists over {MAX_PASSES} passes");
+        let stages = record.stages();
+        let so_far = |count: usize| Record { earlier: stages[..count].to_vec(), ..stages[count].clone() };
+        let later = (1..stages.len()).map(|index| Self::of_stage(so_far(index))).collect();
+        Ok(Self { width, height, later, ..Self::of_stage(so_far(0)) })
+    }
+
+    fn of_stage(mut record: Record) -> Self {
+        record.each_file(|file| {
             *file =
-                RecordedFile::new(&file.name, file.sha256.as_deref()).with_tensors_hash(file.tensors_sha256.as_deref());
-        }
+                RecordedFile::new(&file.name, file.sha256.as_deref()).with_tensors_hash(file.tensors_sha256.as_deref())
+        });
+        let mut metadata = Self {
+            program: Some(record.program.clone()),
+            model: Some(record.model.clone()),
+            device: Some(record.device.clone()),
+            files: record.files.clone(),
+            loras: record.loras.clone(),
+            tagged_loras: migrate::tagged_loras(&record),
+            controls: record.controls.clone(),
+            pass: record.first_pass(),
+            upscales: record.upscales.clone(),
+            ..Self::default()
+        };
+        record.settings.iter().for_each(|(name, value)| metadata.set_named(name, value));
+        Self { record: Some(Arc::new(record)), ..metadata }
     }
 }

@@ -9,9 +9,12 @@ use serde_json::Value;
 use super::parameters::{NEGATIVE, SAMPLERS, SCHEDULERS};
 use crate::record::Record;
 
-/// Our record and A1111's `parameters`, under their keywords.
+/// Our record and A1111's `parameters`, under their keywords. As in the WebUIs, those describe the first pass and its hires.
 pub fn texts(record: &Record) -> Result<Vec<(&'static str, String)>> {
-    Ok(vec![(PARAMETERS, parameters(record)), (Record::KEYWORD, serde_json::to_string(record)?)])
+    Ok(vec![
+        (PARAMETERS, parameters(record.earlier.first().unwrap_or(record))),
+        (Record::KEYWORD, serde_json::to_string(record)?),
+    ])
 }
 
 fn theirs(names: &[(&str, &str)], ours: &str) -> String {

@@ -20,7 +20,20 @@ impl Options {
     /// The settings that say where a model's files are.
     pub const PLACES: SettingSet =
         SettingSet::of(&[Setting::Model, Setting::Dit, Setting::TextEncoder, Setting::Vae, Setting::Tokenizers]);
+    /// The settings that say what a pass does to the picture that it starts from.
+    pub const EDIT: SettingSet =
+        SettingSet::of(&[Setting::Denoise, Setting::Mask, Setting::MaskBlur, Setting::Detail, Setting::Outpaint]);
     pub const SIZE: SettingSet = SettingSet::of(&[Setting::Size, Setting::Width, Setting::Height]);
+
+    /// `hires`, and the settings of that pass.
+    pub fn hires_settings() -> SettingSet {
+        SettingSet::matching(|setting| setting == Setting::Hires || setting.serves.contains(&Setting::Hires))
+    }
+
+    /// Whether they ask for a pass that keeps some of a picture's pixels.
+    pub fn is_partial(&self) -> bool {
+        [Setting::Mask, Setting::Detail, Setting::Outpaint].into_iter().any(|setting| self.is_on(setting))
+    }
 
     /// Parses names and values as a user wrote them.
     pub fn from_pairs<K: AsRef<str>, V: AsRef<str>>(pairs: impl IntoIterator<Item = (K, V)>) -> Result<Self> {

@@ -13,7 +13,7 @@ use animaflow_sampler::{DEFAULT_SHIFT, Sampler, Scheduler};
 use super::declare::Stated::{self, Always, Nowhere, Within};
 use super::declare::{Field, Group, Kind, Role, Spec, settings};
 use super::lora_syntax::NamedFile;
-use super::values::{self, Area, Attention, Dtype, Enlargement, Seed, StepNoise};
+use super::values::{self, Area, Attention, Dtype, Enlargement, HiresMode, Margins, Seed, StepNoise};
 use super::written::Written;
 
 settings! {
@@ -38,17 +38,20 @@ settings! {
     From "from" from: Option<Option<PathBuf>> = values::picture, (Picture, Path, Repeat), stated: Nowhere;
     /// Start from this PNG, JPEG or WebP, and take its size
     Image "image" image: Option<Option<PathBuf>> = values::picture, (Picture, Path, Repeat), aliases: &["init-image"];
-    /// How far to move from --image, from 0 to 1 [default: 0.6; 1 with --mask; 0.4 with --detail]
+    /// How far to move from --image, from 0 to 1 [default: 0.6; 1 with --mask or --outpaint; 0.4 with --detail]
     Denoise "denoise" denoise: Option<f64> = values::share, (Picture, Number, Question),
         aliases: &["denoising-strength"], cancels: &[Setting::Sigmas], serves: &[Setting::Image];
-    /// Repaint only where this picture is white or transparent
+    /// Repaint --image or --from only where this picture is white or transparent
     Mask "mask" mask: Option<Option<PathBuf>> = values::picture, (Picture, Path, Question);
-    /// Fade the repainting in over this many pixels inside its edge [default: 0; more with --detail]
+    /// Fade the repainting in over this many pixels inside its edge [default: 0; more with --detail and --outpaint]
     MaskBlur "mask-blur" mask_blur: Option<u32> = values::blur, (Picture, Whole, Question),
-        serves: &[Setting::Mask, Setting::Detail];
+        serves: &[Setting::Mask, Setting::Detail, Setting::Outpaint];
     /// Redraw this rectangle of --image or --from, or each patch of --mask, enlarged to --size
     Detail "detail" detail: Option<Option<Area>> = values::detail, (Picture, Numbers, Question),
         placeholder: "X,Y,W,H|mask";
+    /// Extend --image or --from by these numbers of pixels
+    Outpaint "outpaint" outpaint: Option<Option<Margins>> = values::outpaint, (Picture, Numbers, Question),
+        placeholder: "LEFT,TOP,RIGHT,BOTTOM";
     /// Enlarge by this factor or to this size, and refine
     Hires "hires" hires: Option<Option<Enlargement>> = values::hires, (Picture, FactorOrSize, Question);
     /// How far that pass moves [default: 0.35]
@@ -59,6 +62,12 @@ settings! {
         serves: &[Setting::Hires];
     /// That pass's guidance [default: that of --cfg]
     HiresCfg "hires-cfg" hires_cfg: Option<f64> = values::cfg, (Picture, Number, Question), serves: &[Setting::Hires];
+    /// Run that pass in overlapping tiles of this many pixels a side [default: none]
+    HiresTile "hires-tile" hires_tile: Option<Option<u32>> = values::tile, (Picture, Whole, Question),
+        placeholder: "SIZE", serves: &[Setting::Hires];
+    /// Whether --hires replaces one that came last in --from, or is added after it [default: replace]
+    HiresMode "hires-mode" hires_mode: Option<HiresMode> = values::hires_mode, (Picture, Name, Question),
+        placeholder: "replace|add", stated: Nowhere;
     /// An ESRGAN-type model that enlarges for that pass, by its path or name [default: Lanczos]
     Upscaler "upscaler" upscaler: Option<Option<String>> = values::upscaler, (Picture, Path, Question),
         aliases: &["hires-upscaler"], serves: &[Setting::Hires];

@@ -190,20 +190,62 @@ pub enum Area {
     Rectangle(Rectangle),
 }
 
-pub fn detail(text: &str) -> Result<Option<Area>> {
+/// A list of pixel counts, with commas or spaces between them.
+fn pixels(text: &str) -> Option<Vec<u32>> {
     let numbers = text.trim_matches(['[', ']']).split([',', ' ']).filter(|number| !number.is_empty());
-    let numbers: Option<Vec<u32>> = numbers.map(|number| number.parse::<u16>().ok().map(u32::from)).collect();
-    match (text.to_lowercase().as_str(), numbers.as_deref()) {
-        ("none", _) => Ok(None),
-        ("mask", _) => Ok(Some(Area::Mask)),
-        (_, Some(&[x, y, width @ (1..), height @ (1..)])) => {
-            Ok(Some(Area::Rectangle(Rectangle { x, y, width, height })))
-        }
+    numbers.map(|number| number.parse::<u16>().ok().map(u32::from)).collect()
+}
+
+pub fn detail(text: &str) -> Result<Option<Area>> {
+    unless_none(text, |text| match pixels(text).as_deref() {
+        _ if text.eq_ignore_ascii_case("mask") => Ok(Area::Mask),
+        Some(&[x, y, width @ (1..), height @ (1..)]) => Ok(Area::Rectangle(Rectangle { x, y, width, height })),
         _ => bail!(
             "{} is not mask, nor a rectangle; write its left, top, width and height in pixels, as 320,96,256,256",
             quote(text)
         ),
+    })
+}
+
+/// What outpainting adds on each side, in pixels.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Margins {
+    pub left: u32,
+    pub top: u32,
+    pub right: u32,
+    pub bottom: u32,
+}
+
+impl Margins {
+    pub fn around(self, (width, height): (u32, u32)) -> (u32, u32) {
+        (self.left + width + self.right, self.top + height + self.bottom)
     }
+}
+
+pub fn outpaint(text: &str) -> Result<Option<Margins>> {
+    unless_none(text, |text| match pixels(text).as_deref() {
+        Some(&[left, top, right, bottom]) if left + top + right + bottom > 0 => {
+            Ok(Margins { left, top, right, bottom })
+        }
+        _ => bail!(
+            "{} adds nothing; write the pixels to add on the left, top, right and bottom, as 256,0,256,0",
+            quote(text)
+        ),
+    })
+}
+
+pub fn tile(text: &str) -> Result<Option<u32>> {
+    unless_none(text, side)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum HiresMode {
+    Replace,
+    Add,
+}
+
+pub fn hires_mode(text: &str) -> Result<HiresMode> {
+    one_of(text, &[("replace", HiresMode::Replace), ("add", HiresMode::Add)])
 }
 
 pub fn control(text: &str) -> Result<Option<NamedFile>> {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use animaflow_sampler::{Sampler, Scheduler};
 
 use super::lora_syntax::NamedFile;
-use super::values::{Area, Attention, Dtype, Enlargement, Seed, StepNoise};
+use super::values::{Area, Attention, Dtype, Enlargement, HiresMode, Margins, Seed, StepNoise};
 use crate::patches::Rectangle;
 
 pub trait Written {
@@ -46,6 +46,8 @@ written! {
     RangeInclusive<f64>: |range| format!("{}..{}", range.start(), range.end());
     NamedFile: |file| format!("{}:{}", file.name, file.strength);
     Attention: |attention| if *attention == Attention::Auto { "auto" } else { "int8" }.to_owned();
+    HiresMode: |mode| if *mode == HiresMode::Add { "add" } else { "replace" }.to_owned();
+    Margins: |margins| format!("{},{},{},{}", margins.left, margins.top, margins.right, margins.bottom);
     Seed: |seed| if let Seed::Fixed(seed) = seed { seed.to_string() } else { "-1".to_owned() };
     Enlargement: |enlargement| match *enlargement {
         Enlargement::By(factor) => factor.to_string(),

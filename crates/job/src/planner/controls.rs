@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::Locate;
 use super::inputs::Inputs;
-use crate::job::{ControlChoice, Job, MAX_CONTROLS};
+use crate::job::{Base, ControlChoice, Job, MAX_CONTROLS};
 use crate::options::lora_syntax::NamedFile;
 use crate::options::{Options, Setting};
 
@@ -32,8 +32,8 @@ pub fn of_job(
     let mut controls = Vec::new();
     for (index, NamedFile { name, strength }) in options.control.iter().flatten().enumerate() {
         let image = match (options.control_image.get(index).and_then(Option::as_ref), &job.start) {
-            (Some(path), _) => inputs.open(path, false, observer)?,
-            (None, Some(start)) => start.image.clone(),
+            (Some(path), _) => Base::of(inputs.open(path, false, observer)?),
+            (None, Some(start)) => start.base.clone(),
             (None, None) => {
                 bad_input!("the control {name} needs a picture; give a --control-image for each --control, or --image")
             }
@@ -42,9 +42,9 @@ pub fn of_job(
             Some(path) => path.as_ref().map(|path| inputs.open(path, true, observer)).transpose()?,
             None => job.start.as_ref().and_then(|start| start.mask.clone()),
         };
-        let ((width, height), (to_width, to_height)) = (image.size, job.final_size());
+        let ((width, height), (to_width, to_height)) = (image.size(), job.sampled_size());
         if (f64::from(width * to_height) / f64::from(height * to_width)).ln().abs() > 0.02 {
-            let path = image.path.display();
+            let path = image.name();
             observer.notice(&format!(
                 "{path} is {width}x{height}, so it is cropped to the shape of {to_width}x{to_height}"
             ));

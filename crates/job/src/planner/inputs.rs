@@ -1,20 +1,23 @@
 //! The pictures that jobs name, each read once however many name it.
 
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 
+use animaflow_anima::upscaler::Upscaler;
 use animaflow_files::colour::Colours;
 use animaflow_files::{Blame, bad_input};
-use animaflow_models::{Observer, Stamps};
+use animaflow_models::{Kind, Library, Observer, Silent, Stamps};
 use anyhow::{Context, Result};
 
+use super::history::Continuation;
 use crate::input::InputPicture;
 use crate::input::mask::Mask;
-use crate::job::{Detail, Start};
+use crate::job::{Base, Detail, Start, Upscale};
 use crate::options::values::Area;
 use crate::options::{Options, Written};
 use crate::patches::{self, Rectangle};
+use crate::record::PassKind;
 
 /// A mask's hash, and the picture's size.
 type MaskAtSize = (Option<String>, (u32, u32));
@@ -24,42 +27,74 @@ pub struct Inputs {
     /// By the file, and whether it is a mask.
     pictures: HashMap<(Stamps, bool), Arc<InputPicture>>,
     patches: HashMap<MaskAtSize, Arc<[Rectangle]>>,
+    /// By an upscaler's file.
+    scales: HashMap<Stamps, u32>,
 }
 
 impl Inputs {
-    pub fn start(&mut self, options: &Options, observer: &dyn Observer) -> Result<Option<Start>> {
-        let (image, mask, area) =
-            (options.image.clone().flatten(), options.mask.clone().flatten(), options.detail.flatten());
-        let Some(image) = image else {
-            return match (mask, area) {
-                (Some(_), _) => bad_input!("a mask needs the picture to repaint; give --image"),
-                (_, Some(_)) => bad_input!("detail needs the picture to redraw; give --image or --from"),
-                _ => Ok(None),
-            };
+    pub fn start(&mut self, options: &Options, from: &Continuation, observer: &dyn Observer) -> Result<Option<Start>> {
+        let (mask, area, outpaint) =
+            (options.mask.clone().flatten(), options.detail.flatten(), options.outpaint.flatten());
+        let base = match (&from.base, options.image.as_ref().and_then(Option::as_ref)) {
+            (Some(base), _) => base.clone(),
+            (None, Some(image)) => Base::of(self.open(image, false, observer)?),
+            (None, None) if area.is_some() => bad_input!("detail needs the picture to redraw; give --image or --from"),
+            (None, None) if options.is_partial() => {
+                bad_input!("there is no picture to repaint; give --image or --from")
+            }
+            (None, None) => return Ok(None),
         };
-        let image = self.open(&image, false, observer)?;
+        if outpaint.is_some() && (mask.is_some() || area.is_some()) {
+            bad_input!("outpaint is a pass of its own; give --mask or --detail afterwards, with --from");
+        }
         let mask = mask.map(|mask| self.open(&mask, true, observer)).transpose()?;
-        let shown =
-            |picture: &InputPicture| format!("{} is {}x{}", picture.path.display(), picture.size.0, picture.size.1);
-        if let Some(mask) = mask.as_ref().filter(|mask| !same_shape(mask.size, image.size)) {
-            bad_input!("the mask {}, but {}; draw the mask over that picture", shown(mask), shown(&image));
+        let (size, shown) = (base.size(), |base: &Base| format!("{} is {}", base.name(), base.size().text()));
+        if let Some(mask) = mask.as_ref().filter(|mask| !same_shape(mask.size, size)) {
+            bad_input!(
+                "the mask {}, but {}; draw the mask over that picture",
+                shown(&Base::of(mask.clone())),
+                shown(&base)
+            );
         }
         let patches = match (area, &mask) {
             (None, _) => None,
             (Some(Area::Mask), None) => bad_input!("detail mask needs --mask; give one, or a rectangle as X,Y,W,H"),
-            (Some(Area::Mask), Some(mask)) => Some(self.patches(mask, image.size)?),
-            (Some(area @ Area::Rectangle(part)), _) if part.right() > image.size.0 || part.bottom() > image.size.1 => {
+            (Some(Area::Mask), Some(mask)) => Some(self.patches(mask, size)?),
+            (Some(area @ Area::Rectangle(part)), _) if part.right() > size.0 || part.bottom() > size.1 => {
                 bad_input!(
                     "detail {} reaches beyond the picture: {}; give the left, top, width and height",
                     area.text(),
-                    shown(&image)
+                    shown(&base)
                 )
             }
             (Some(Area::Rectangle(part)), _) => Some([part].into()),
         };
         let detail = area.zip(patches).map(|(area, patches)| Detail { area, patches });
-        let mask_blur = options.mask_blur.filter(|&pixels| detail.is_some() || (mask.is_some() && pixels > 0));
-        Ok(Some(Start { image, mask, mask_blur, detail }))
+        let pass = match () {
+            _ if detail.is_some() => PassKind::Detail,
+            _ if outpaint.is_some() => PassKind::Outpaint,
+            _ if mask.is_some() => PassKind::Repaint,
+            _ if from.is_hires_only => PassKind::Hires,
+            _ => PassKind::Draw,
+        };
+        // The other passes fade in by default, so for them 0 is a choice.
+        let has_effect = |&pixels: &u32| {
+            matches!((pass, pixels), (PassKind::Detail | PassKind::Outpaint, _) | (PassKind::Repaint, 1..))
+        };
+        Ok(Some(Start { base, pass, mask, mask_blur: options.mask_blur.filter(has_effect), detail, outpaint }))
+    }
+
+    pub fn upscales(&mut self, paths: &[String], library: &Library) -> Result<Vec<Upscale>> {
+        let mut upscales = Vec::new();
+        for path in paths {
+            let file = library.locate(Kind::Upscaler, path)?;
+            let scale = match self.scales.entry(Stamps::of(file.path())) {
+                Entry::Occupied(known) => *known.get(),
+                Entry::Vacant(new) => *new.insert(Upscaler::scale_of(&file.fetch(&Silent)?).blame_input()? as u32),
+            };
+            upscales.push(Upscale { file, scale });
+        }
+        Ok(upscales)
     }
 
     pub fn open(&mut self, path: &Path, as_mask: bool, observer: &dyn Observer) -> Result<Arc<InputPicture>> {

@@ -1,7 +1,8 @@
-//! Where each setting comes from. [`Planner::resolve`] lists the layers, and the first that has a setting counts.
+//! Where each setting comes from. [`Planner::resolve_over`] lists the layers, and the first that has a setting counts.
 
 use anyhow::Result;
 
+use super::history::{Continuation, Past};
 use super::replay::Replay;
 use super::{Planner, passes};
 use crate::metadata::Dialect;
@@ -19,6 +20,7 @@ pub struct Resolved {
     pub given: SettingSet,
     /// How many of the last LoRAs were tags in the prompt of `from`.
     pub(super) tagged_loras: usize,
+    pub(super) continuation: Continuation,
 }
 
 /// The layers so far, and the settings that the user is told the config and the model have set.
@@ -51,21 +53,30 @@ impl Stack {
 
 impl Planner {
     pub fn resolve(&mut self, given: &Options) -> Result<Resolved> {
+        let past = given.from.clone().flatten().map(|picture| self.past(picture, given)).transpose()?;
+        self.resolve_over(given, past)
+    }
+
+    /// The same, with `past` in place of `from`.
+    pub(super) fn resolve_over(&mut self, given: &Options, past: Option<Past>) -> Result<Resolved> {
         let (config, observer) = (self.config.clone(), self.observer.clone());
         let mut asked = config.with_preset(given.clone())?;
         let is_model_named = asked.model.is_some() || asked.dit.is_some();
-        if asked.is_on(Setting::Detail) && asked.image.is_none() {
-            asked.image = asked.from.clone();
-        }
-        let replay = asked.from.take().flatten().map(|picture| self.replay(picture, &asked)).transpose()?;
+        asked.from = None;
+        let (replay, continuation) = past.map(|past| self.continuation(past, &mut asked)).transpose()?.unzip();
+        let continuation = continuation.unwrap_or_default();
         let chosen = replay.as_ref().map(|replay| asked.clone().or(&replay.options));
         let chosen = chosen.as_ref().unwrap_or(&asked);
         let (mut stack, table) = self.places(chosen.only(Options::PLACES), given.given())?;
         let known = self.known_model(&stack.options, given.given())?;
-        let start = self.inputs.start(chosen, &*observer)?;
+        // With both, the detail's picture does not exist yet.
+        let is_split = asked.is_on(Setting::Hires) && chosen.is_on(Setting::Detail);
+        let start = if is_split { None } else { self.inputs.start(chosen, &continuation, &*observer)? };
         // A picture to start from sets the size, except for a detail pass, which works at the model's own.
-        let sizing = start.as_ref().filter(|start| start.detail.is_none());
+        let sizing = start.as_ref().filter(|start| start.detail.is_none() && !continuation.is_hires_only);
         let ignored = Options::PLACES | sizing.map(|_| Options::SIZE).unwrap_or_default();
+        // A default hires is for new pictures, and would change the pixels that a partial pass keeps.
+        let ignored = if chosen.is_partial() { ignored | SettingSet::of(&[Setting::Hires]) } else { ignored };
         let ignored_in_config = match replay.as_deref().map(Replay::dialect) {
             None => ignored,
             // Our own record leaves out only what had its default.
@@ -116,7 +127,7 @@ impl Planner {
             }
             self.last_told = Some((known.model.name().to_owned(), taken));
         }
-        Ok(Resolved { options, given: given.given(), tagged_loras })
+        Ok(Resolved { options, given: given.given(), tagged_loras, continuation })
     }
 
     /// A stack that says where the model is, and the config's table for that model.

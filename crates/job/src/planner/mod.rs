@@ -1,6 +1,7 @@
 //! From options to a job: filling in the defaults, and checking the settings against each other.
 
 mod controls;
+mod history;
 mod inputs;
 mod layers;
 mod loras;
@@ -18,11 +19,13 @@ use animaflow_ops::{DeviceChoice, card_capacity};
 use animaflow_sampler::Sampler;
 use anyhow::{Error, Result};
 
+use self::history::Continuation;
 use self::inputs::Inputs;
 pub use self::layers::Resolved;
 use self::replay::Replay;
 use crate::config::Config;
-use crate::job::{Job, Schedule};
+use crate::job::{Base, Job, Schedule};
+use crate::metadata::Metadata;
 use crate::options::values::StepNoise;
 use crate::options::{Options, Plain, Setting, SettingSet};
 
@@ -42,11 +45,17 @@ pub struct Planner {
     device: DeviceChoice,
     models: HashMap<ModelChoice, Arc<KnownModel>>,
     inputs: Inputs,
-    /// By the picture, and the settings that decide which of its files must be found.
-    replays: HashMap<(PathBuf, Vec<(Setting, String)>), Arc<Replay>>,
+    /// What the pictures of `from` say.
+    pictures: HashMap<PathBuf, Arc<Metadata>>,
+    /// The same, by their canonical paths, where the caller has told it.
+    remembered: HashMap<PathBuf, Arc<Metadata>>,
+    replays: HashMap<ReplayKey, Arc<Replay>>,
     /// The last model's name, and what the user was told that the config and it have set.
     last_told: Option<(String, [Options; 2])>,
 }
+
+/// A picture and its stage, and what decides which of its files must be found and where.
+type ReplayKey = (PathBuf, Option<usize>, Vec<PathBuf>, Vec<(Setting, String)>);
 
 /// A model with the catalogue's options for it.
 struct KnownModel {
@@ -62,8 +71,18 @@ impl Planner {
     }
 
     pub fn with_config(config: Arc<Config>, device: DeviceChoice, observer: Arc<dyn Observer>) -> Self {
-        let (models, replays) = (HashMap::new(), HashMap::new());
-        Self { observer, config, device, models, inputs: Inputs::default(), replays, last_told: None }
+        let (models, pictures, remembered, replays) = Default::default();
+        Self {
+            observer,
+            config,
+            device,
+            models,
+            inputs: Inputs::default(),
+            pictures,
+            remembered,
+            replays,
+            last_told: None,
+        }
     }
 
     /// A planner like this one that tells nobody what it does.
@@ -82,7 +101,7 @@ impl Planner {
     /// Makes later jobs see the files and folders as they are by then, for a caller that plans over a long time.
     pub fn refresh(&mut self) {
         self.models.retain(|_, known| known.model.refresh());
-        (self.replays, self.last_told) = Default::default();
+        (self.pictures, self.replays, self.last_told) = Default::default();
     }
 
     /// The job of `given` once it is [resolved](Self::resolve). A missing seed is drawn.
@@ -99,7 +118,10 @@ impl Planner {
         let (options, observer) = (&resolved.options, self.observer.clone());
         let Some(prompt) = &options.prompt else { bad_input!("there is no prompt; give one") };
         ensure_served(options)?;
-        let start = self.inputs.start(options, &*observer)?;
+        if options.is_on(Setting::Hires) && options.is_on(Setting::Detail) {
+            return self.hires_then_detail(resolved);
+        }
+        let start = self.inputs.start(options, &resolved.continuation, &*observer)?;
         let (model, config) = (self.model(resolved)?, self.config.clone());
         let locate = &|setting, kind, name: &str| {
             model
@@ -121,6 +143,7 @@ impl Planner {
             start,
             denoise: 1.0,
             hires: None,
+            upscales: self.inputs.upscales(&resolved.continuation.upscalers, model.library())?,
             controls: Vec::new(),
             model: model.clone(),
             loras,
@@ -128,11 +151,24 @@ impl Planner {
             plain: Plain::new(options),
         };
         check_step_cache(&job)?;
-        passes::complete(&mut job, options, locate, &*observer)?;
+        passes::complete(&mut job, resolved, locate, &*observer)?;
         job.controls = controls::of_job(&job, options, &mut self.inputs, locate, &*observer)?;
-        job.evaluations()?;
+        [Some(&job), job.hires_run().as_ref()].into_iter().flatten().try_for_each(|run| run.sigmas().map(drop))?;
         remarks(&job, resolved.given).iter().for_each(|line| observer.notice(line));
         Ok(job)
+    }
+
+    /// One job for the picture and its hires, and one that starts from that for the detail.
+    fn hires_then_detail(&mut self, resolved: &Resolved) -> Result<Job> {
+        let (mut first, mut second) = (resolved.clone(), resolved.clone());
+        let seed = resolved.options.fixed_seed().unwrap_or_else(draw_seed);
+        first.options = resolved.options.without(Options::EDIT);
+        first.continuation.is_hires_only = first.options.is_on(Setting::Image);
+        first.continuation.upscalers.clear();
+        second.options = resolved.options.without(Options::hires_settings());
+        let (base, upscalers) = (Some(Base::Sibling(self.build(&first)?.into())), second.continuation.upscalers);
+        second.continuation = Continuation { base, upscalers, ..Continuation::default() };
+        Ok(self.build(&second)?.with_seed(seed))
     }
 
     fn known_model(&mut self, options: &Options, given: SettingSet) -> Result<Arc<KnownModel>> {
@@ -159,16 +195,6 @@ impl Planner {
         let recommended = Options::from_pairs(model.settings().iter().cloned())?;
         let known = Arc::new(KnownModel { model: model.into(), distilled, recommended });
         Ok(self.models.entry(choice).or_insert(known).clone())
-    }
-
-    /// Many jobs from one picture search for its files, and speak of them, once.
-    fn replay(&mut self, picture: PathBuf, asked: &Options) -> Result<Arc<Replay>> {
-        let key = (picture, asked.only(Options::PLACES | SettingSet::of(&[Setting::Image, Setting::Mask])).pairs());
-        if let Some(replay) = self.replays.get(&key) {
-            return Ok(replay.clone());
-        }
-        let replay = Replay::read(key.0.clone(), asked, &self.config, self.observer.clone())?;
-        Ok(self.replays.entry(key).or_insert(replay.into()).clone())
     }
 
     fn noise_card(&self, options: &Options, sampler: &Sampler) -> Result<Option<u32>> {
@@ -203,12 +229,12 @@ fn at_its_line(error: Error, setting: Setting, options: &Options, given: Setting
 
 /// What the user should know of a job that is valid.
 fn remarks(job: &Job, given: SettingSet) -> Vec<String> {
-    let mut lines = Vec::new();
+    let mut lines = Vec::from_iter(passes::too_large(job));
     if job.is_guided() {
         lines.extend(job.model.turbo_advice(job.loras.iter().map(|lora| lora.file.stem())));
     } else if given.contains(Setting::Negative)
         && !job.negative.is_empty()
-        && job.second_pass().is_none_or(|pass| !pass.is_guided())
+        && job.hires_run().is_none_or(|pass| !pass.is_guided())
     {
         lines.push("at CFG 1 the negative prompt has no effect".to_owned());
     }

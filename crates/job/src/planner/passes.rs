@@ -1,14 +1,15 @@
 //! Planning the passes that start from a picture: `image`, `mask`, `detail` and `hires`.
 
 use animaflow_anima::LATENT_SCALE;
-use animaflow_files::bad_input;
+use animaflow_files::{bad_input, codec};
 use animaflow_models::{Kind, Observer};
 use anyhow::Result;
 
-use super::Locate;
-use crate::job::{Hires, Job, Schedule, Start};
+use super::{Locate, Resolved};
+use crate::job::{Hires, Job, MAX_PASSES, Schedule, Start};
 use crate::options::values::{Enlargement, SIDES};
-use crate::options::{Options, Setting};
+use crate::options::{Options, Setting, Written};
+use crate::record::PassKind;
 
 const CELL: u32 = LATENT_SCALE as u32;
 const DEFAULT_DENOISE: f64 = 0.6;
@@ -20,7 +21,7 @@ const TRAINED_AREA: f64 = 1536.0 * 1536.0;
 
 /// The size to work at, where `chosen` leaves it open: the picture's own, or at least its shape.
 pub fn size_from(start: &Start, chosen: &Options, observer: &dyn Observer) -> Options {
-    let (width, height) = (f64::from(start.image.size.0), f64::from(start.image.size.1));
+    let (width, height) = (f64::from(start.size().0), f64::from(start.size().1));
     let given = chosen.sides().map(|side| side.map(f64::from));
     let scale = match given {
         [Some(_), Some(_)] => return Options::default(),
@@ -33,11 +34,11 @@ pub fn size_from(start: &Start, chosen: &Options, observer: &dyn Observer) -> Op
         }
     };
     // Under a mask no pixel may be cut off, so the picture is padded.
-    let to_cells = if start.mask.is_some() && scale == 1.0 { f64::ceil } else { f64::round };
+    let to_cells = if start.is_partial() && scale == 1.0 { f64::ceil } else { f64::round };
     let sides = [width, height].map(|side| to_cells(side * scale / f64::from(CELL)) as u32 * CELL);
     let [new_width, new_height] = sides.map(|side| side.clamp(*SIDES.start(), *SIDES.end()));
-    if given == [None, None] && start.mask.is_none() && (new_width, new_height) != start.image.size {
-        let name = start.image.path.display();
+    if given == [None, None] && !start.is_partial() && (new_width, new_height) != start.size() {
+        let name = start.base.name();
         observer.notice(&format!(
             "{name} is {width}x{height} and becomes {new_width}x{new_height}; --size sets another size"
         ));
@@ -45,64 +46,93 @@ pub fn size_from(start: &Start, chosen: &Options, observer: &dyn Observer) -> Op
     Options { size: Some((new_width, new_height)), ..Options::default() }
 }
 
-/// Gives a job its denoise and its hires pass.
-pub fn complete(job: &mut Job, options: &Options, locate: Locate, observer: &dyn Observer) -> Result<()> {
-    let (start, size) = (job.start.as_ref(), (job.width, job.height));
-    job.denoise = denoise(options.denoise, start, &job.schedule)?;
-    start.iter().for_each(|start| explain_inpainting(start, size, observer));
-    job.hires = hires(job, options, locate)?;
-    if job.hires.is_some() && job.model.catalogue_name() == Some("demo") {
-        observer
-            .notice("the demo model has seen one size only, so its hires pass gives a poor picture; Anima's does not");
+/// Gives a job its denoise and its hires pass, and checks the list of its passes.
+pub fn complete(job: &mut Job, resolved: &Resolved, locate: Locate, observer: &dyn Observer) -> Result<()> {
+    job.denoise = denoise(resolved.options.denoise, job.start.as_ref(), &job.schedule)?;
+    job.hires = hires(job, resolved, locate)?;
+    if job.start.is_none() && job.hires.is_none() && job.upscales.is_empty() {
+        return Ok(());
     }
+    let (width, height) = job.final_size();
+    if !codec::is_within_limits(width, height) {
+        bad_input!("the result would be {width}x{height}, and {}; make it smaller", codec::LIMITS);
+    }
+    let before = |job: &Job| job.passes().len() + job.history().map_or(0, |history| history.record.count_passes());
+    if job.with_earlier().map(before).sum::<usize>() > MAX_PASSES {
+        bad_input!(
+            "a picture can have {MAX_PASSES} passes; go on from a copy that `animaflow convert --no-metadata` makes, as --image"
+        );
+    }
+    remarks(job).iter().for_each(|line| observer.notice(line));
     Ok(())
 }
 
-/// Says so if the model works at another size than the result has.
-fn explain_inpainting(start: &Start, size: (u32, u32), observer: &dyn Observer) {
-    let (width, height) = start.image.size;
-    if start.mask.is_some()
-        && start.detail.is_none()
-        && size != (width.next_multiple_of(CELL), height.next_multiple_of(CELL))
+fn remarks(job: &Job) -> Vec<String> {
+    let mut lines = Vec::new();
+    if let Some(start) = job.start.as_ref().filter(|start| matches!(start.pass, PassKind::Repaint | PassKind::Outpaint))
     {
-        let (name, (at_width, at_height)) = (start.image.path.display(), size);
-        observer
-            .notice(&format!("{name} is repainted at {at_width}x{at_height}, and the result stays {width}x{height}"));
+        let ((width, height), at) = (start.size(), (job.width, job.height));
+        if at != (width.next_multiple_of(CELL), height.next_multiple_of(CELL)) {
+            lines.push(format!(
+                "{} is repainted at {}, and the result stays {width}x{height}",
+                start.base.name(),
+                at.text()
+            ));
+        }
     }
+    if job.hires.as_ref().is_some_and(|hires| hires.tile.is_none()) && job.model.catalogue_name() == Some("demo") {
+        lines.push(
+            "the demo model has seen one size only, so its hires pass gives a poor picture; try --hires-tile 128"
+                .into(),
+        );
+    }
+    lines
+}
+
+/// What to say of each run of the sampler that is larger than Anima's training pictures.
+pub fn too_large(job: &Job) -> impl Iterator<Item = String> {
+    let first = job.start.as_ref().is_none_or(|start| start.pass != PassKind::Hires).then_some((job.width, job.height));
+    let tile = job.hires.iter().flat_map(|hires| hires.tiles().pop()).map(|tile| (tile.width, tile.height));
+    first.into_iter().chain(tile).filter(|&(width, height)| f64::from(width) * f64::from(height) > TRAINED_AREA).map(
+        |size| {
+            format!(
+                "Anima was not trained for {}, over 1536x1536 in area; --hires with --hires-tile 1024 works in tiles",
+                size.text()
+            )
+        },
+    )
 }
 
 fn denoise(given: Option<f64>, start: Option<&Start>, schedule: &Schedule) -> Result<f64> {
     let is_partial = given.is_some_and(|denoise| denoise < 1.0);
     match (start, schedule) {
-        (None, _) if is_partial => {
+        (None | Some(Start { pass: PassKind::Hires, .. }), _) if is_partial => {
             bad_input!("denoise needs --image; for the pass that --hires adds, give --hires-denoise")
         }
         (_, Schedule::Explicit(_)) if is_partial => {
             bad_input!("sigmas take the place of denoise; leave it out, and start the sigmas below 1")
         }
         (Some(Start { detail: Some(_), .. }), Schedule::Rule { .. }) => Ok(given.unwrap_or(DEFAULT_DETAIL_DENOISE)),
-        (Some(Start { mask: None, .. }), Schedule::Rule { .. }) => Ok(given.unwrap_or(DEFAULT_DENOISE)),
+        (Some(Start { pass: PassKind::Draw, .. }), Schedule::Rule { .. }) => Ok(given.unwrap_or(DEFAULT_DENOISE)),
         _ => Ok(given.unwrap_or(1.0)),
     }
 }
 
-fn hires(job: &Job, options: &Options, locate: Locate) -> Result<Option<Hires>> {
+fn hires(job: &Job, Resolved { options, continuation, .. }: &Resolved, locate: Locate) -> Result<Option<Hires>> {
     let Some(enlargement) = options.hires.flatten() else { return Ok(None) };
-    let size = (job.width, job.height);
+    let (size, tile) = (job.first_size(), options.hires_tile.flatten().map(|side| side.next_multiple_of(CELL)));
     let sides = match enlargement {
         Enlargement::By(factor) => [size.0, size.1].map(|side| f64::from(side) * factor),
         Enlargement::To(width, height) => [width, height].map(f64::from),
     };
     let [width, height] = sides.map(|side| (side / f64::from(CELL)).round() as u32 * CELL);
-    if job.start.as_ref().is_some_and(Start::is_partial) {
+    if width.max(height) > *SIDES.end() && tile.is_none() {
         bad_input!(
-            "hires would change the pixels outside the mask or detail; give --hires none, and enlarge the result afterwards"
+            "hires gives {width}x{height}, and a side has at most {}; lower it or the size, or give --hires-tile",
+            SIDES.end()
         );
     }
-    if width.max(height) > *SIDES.end() {
-        bad_input!("hires gives {width}x{height}, and a side has at most {}; lower it or the size", SIDES.end());
-    }
-    if width < size.0 || height < size.1 {
+    if width + CELL <= size.0 || height + CELL <= size.1 || width.min(height) < *SIDES.start() {
         bad_input!("hires {width}x{height} is smaller than the size {}x{}; raise it or lower the size", size.0, size.1);
     }
     Ok(Some(Hires {
@@ -116,6 +146,8 @@ fn hires(job: &Job, options: &Options, locate: Locate) -> Result<Option<Hires>> 
             .transpose()?,
         width,
         height,
+        tile,
+        shortcut: continuation.shortcut.clone(),
         denoise: options.hires_denoise.unwrap_or(DEFAULT_HIRES_DENOISE),
         steps: options.hires_steps.unwrap_or(job.steps().div_ceil(2)),
         factor: if let Enlargement::By(factor) = enlargement { Some(factor) } else { None },

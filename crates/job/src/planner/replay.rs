@@ -18,18 +18,30 @@ use crate::options::lora_syntax::{NamedFile, has_tags};
 use crate::options::values::StepNoise;
 use crate::options::{Options, Setting, SettingSet};
 
+/// One stage of a picture.
+pub struct Source {
+    pub picture: PathBuf,
+    pub metadata: Metadata,
+    /// Further files that may be its LoRAs, controls or upscalers.
+    pub hints: Vec<PathBuf>,
+    /// What the stage starts from is settled, so its `image` is not looked for.
+    pub has_base: bool,
+}
+
 pub struct Replay {
     picture: PathBuf,
     metadata: Metadata,
+    hints: Vec<PathBuf>,
+    has_base: bool,
     /// What the picture says, with this machine's paths of its model, its image and its mask.
     pub options: Options,
     observer: Arc<dyn Observer>,
 }
 
 impl Replay {
-    pub fn read(picture: PathBuf, asked: &Options, config: &Config, observer: Arc<dyn Observer>) -> Result<Self> {
-        let metadata = Metadata::read(&picture)?;
-        let mut replay = Self { options: metadata.options.clone(), picture, metadata, observer };
+    pub fn read(source: Source, asked: &Options, config: &Config, observer: Arc<dyn Observer>) -> Result<Self> {
+        let Source { picture, metadata, hints, has_base } = source;
+        let mut replay = Self { options: metadata.options.clone(), picture, metadata, hints, has_base, observer };
         replay.find_model(asked, config)?;
         replay.find_image_and_mask(asked)?;
         for what in &replay.metadata.unsupported {
@@ -94,12 +106,21 @@ impl Replay {
         Ok(tagged - dropped.len())
     }
 
+    /// The paths of the upscalers that enlarged the finished picture.
+    pub fn upscalers(&self, asked: &Options, config: &Config) -> Result<Vec<String>> {
+        let find = |file| {
+            let folder = asked.model.as_ref().or(config.defaults.model.as_ref()).map(String::as_str);
+            self.find(Kind::Upscaler, file, &Library::open(folder, &config.folders, &*self.observer)?)
+        };
+        self.metadata.upscales.iter().map(find).collect()
+    }
+
     /// The picture's settings that no longer make sense beneath `above`.
     fn stale_settings(&self, above: &Options, start: Option<&Start>) -> SettingSet {
         // A scheduler that was only its sampler's default does not bind another sampler.
         let [own, new] = [&self.options, above].map(|it| it.sampler.as_ref().map(Sampler::default_scheduler));
         let is_unbound = self.options.scheduler == own && new.is_some() && new != own;
-        let is_finished = start.is_some_and(|start| self.is_finished_in(start));
+        let is_finished = !self.has_base && start.is_some_and(|start| self.is_finished_in(start));
         SettingSet::matching(|setting| match setting {
             Setting::Scheduler => is_unbound,
             Setting::Size | Setting::Width | Setting::Height | Setting::Sigmas | Setting::Hires => is_finished,
@@ -109,7 +130,8 @@ impl Replay {
 
     /// Whether the job works on a finished picture, which has its size and needs no enlarging, instead of repeating how
     /// the picture came about.
-    fn is_finished_in(&self, start @ Start { image, .. }: &Start) -> bool {
+    fn is_finished_in(&self, start: &Start) -> bool {
+        let Some(image) = start.base.picture() else { return false };
         let is_the_recorded = |file: &RecordedFile| match &file.sha256 {
             Some(_) => file.sha256 == image.file.sha256,
             None => is_called(&image.path, &file.name),
@@ -137,6 +159,7 @@ impl Replay {
         let input = |file: &RecordedFile, setting, (own, now): (Setting, &Option<Option<PathBuf>>)| match now {
             // The control used `--image` or `--mask`, so it uses the new one.
             Some(now) if self.metadata.file(own) == Some(file) => Ok(now.clone()),
+            None if self.has_base && own == Setting::Image && self.metadata.file(own) == Some(file) => Ok(None),
             _ => self.find_input(setting, file, Setting::Control).map(Some),
         };
         let mut options = Options::default();
@@ -200,16 +223,14 @@ impl Replay {
     }
 
     fn find_image_and_mask(&mut self, asked: &Options) -> Result<()> {
-        let is_itself = |image: &PathBuf| image.canonicalize().ok() == self.picture.canonicalize().ok();
-        // To work on the picture itself is a new pass, and no repeat of the one that made it.
-        if asked.image.as_ref().is_some_and(|image| image.as_ref().is_none_or(is_itself)) {
-            self.options =
-                self.options.without(SettingSet::of(&[Setting::Denoise, Setting::Detail, Setting::MaskBlur]));
+        if asked.image == Some(None) {
+            self.options = self.options.without(Options::EDIT);
             return Ok(());
         }
         for (setting, given) in [(Setting::Image, &asked.image), (Setting::Mask, &asked.mask)] {
             let Some(file) = self.metadata.file(setting) else { continue };
             match given {
+                None if setting == Setting::Image && self.has_base => {}
                 None => self.options.set(setting, &self.find_input(setting, file, setting)?.to_string_lossy())?,
                 Some(Some(path)) if file.has_hash() && path.is_file() => {
                     if file.find_among(std::slice::from_ref(path), &*self.observer)?.is_none() {
@@ -225,7 +246,9 @@ impl Replay {
 
     /// The path of a LoRA, an upscaler or a control: in the model folders, beside the picture or in the current folder.
     fn find(&self, kind: Kind, file: &RecordedFile, library: &Library) -> Result<String> {
-        let candidates = [library.matching(kind, &file.name)?, file.near(&self.picture)].concat();
+        let mut candidates = [library.matching(kind, &file.name)?, file.near(&self.picture)].concat();
+        let hint = if file.has_hash() { file.find_among(&self.hints, &*self.observer)? } else { None };
+        candidates.extend(hint);
         let (noun, flag) = kind.noun_and_flag();
         let (made_with, remedy) = (self.made_with(noun, file), format!("{flag} its path, or {flag} none"));
         match (file.find_among(&candidates, &*self.observer)?, &candidates[..]) {
@@ -242,7 +265,14 @@ impl Replay {
     fn find_input(&self, setting: Setting, file: &RecordedFile, switch: Setting) -> Result<PathBuf> {
         let Some(path) = file.find_among(&file.near(&self.picture), &*self.observer)? else {
             let made_with = self.made_with(setting.name, file);
-            bad_input!("{made_with}; name that file with --{}, or give --{} none", setting.name, switch.name)
+            // `--mask` alone would repaint the finished picture.
+            let with =
+                if setting == Setting::Mask { ", and the picture that it was laid over with --image" } else { "" };
+            bad_input!(
+                "{made_with}; put that file beside it, name it with --{}{with}, or give --{} none",
+                setting.name,
+                switch.name
+            )
         };
         Ok(Path::new(".").join(path))
     }

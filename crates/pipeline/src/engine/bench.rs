@@ -45,7 +45,8 @@ impl Engine {
             self.networks.load(&checkpoint, build, &backend, &self.backends.for_text())?;
         let load_s = start.elapsed().as_secs_f64();
         let contexts = prompts.iter().map(|tokens| text.context(tokens)).collect::<Result<Vec<_>>>()?;
-        let mut field = GuidedField::new(dit, job, &contexts, self.controls.embed(job, None, &backend)?, &Silent)?;
+        let mut field =
+            GuidedField::new(dit, job, &contexts, self.controls.embed(job, None, None, &backend)?, &Silent)?;
         let latent = Noise::new(job.seed).draw(&field.latent_shape(), backend.device())?;
         let warm_ups = if backend.device().is_cpu() { 1 } else { 3 };
 

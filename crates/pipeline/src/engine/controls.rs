@@ -5,14 +5,15 @@ use std::sync::Arc;
 use animaflow_anima::Control;
 use animaflow_anima::control::{ControlFile, Levels};
 use animaflow_files::Blame;
-use animaflow_job::{ControlChoice, Job, Rectangle};
+use animaflow_files::pixels::flatten;
+use animaflow_job::{ControlChoice, InputPicture, Job, PassKind, Rectangle};
 use animaflow_models::Observer;
 use animaflow_ops::Backend;
-use anyhow::Result;
+use anyhow::{Context, Result};
 use image::{DynamicImage, GenericImageView};
 
 use super::checkpoint::Checkpoint;
-use crate::canvas::{Canvas, Inpainting};
+use crate::canvas::Canvas;
 use crate::provenance::Opened;
 
 /// The files of the last job's controls, each under itself and the DiT that it was fitted to.
@@ -29,9 +30,12 @@ impl Controls {
                 Some((_, file)) => file.clone(),
                 None => ControlFile::open(&source, &checkpoint.dit).blame_input()?.into(),
             };
-            let is_detail = job.start.as_ref().is_some_and(|start| start.detail.is_some());
+            let makes_a_mask =
+                job.start.as_ref().is_some_and(|start| start.detail.is_some() || start.outpaint.is_some());
             let remark = match (file.takes_a_mask(), &control.mask) {
-                (true, None) if !is_detail => Some("is for inpainting and has no mask, so it keeps the whole picture"),
+                (true, None) if !makes_a_mask => {
+                    Some("is for inpainting and has no mask, so it keeps the whole picture")
+                }
                 (false, Some(_)) if !has_the_jobs_mask(control, job) => {
                     Some("takes no mask, so control-mask has no effect")
                 }
@@ -53,18 +57,33 @@ impl Controls {
         self.0.iter().map(|([file, _], _)| file)
     }
 
-    /// For one pass. A detail pass sees the part of each picture that its window covers.
-    pub fn embed(&self, job: &Job, canvas: Option<&Canvas>, backend: &Backend) -> Result<Vec<Control>> {
-        let detail = job.start.as_ref().filter(|start| start.detail.is_some());
-        let detail = detail.zip(canvas.and_then(|canvas| canvas.inpainting.as_ref()));
-        let cut = |picture: DynamicImage| match detail {
-            Some((start, Inpainting { window, .. })) => part_of(&picture, *window, start.image.size),
-            None => picture,
-        };
+    /// For one run. A detail or a tile sees the part of each picture that its window covers.
+    pub fn embed(
+        &self,
+        job: &Job,
+        canvas: Option<&Canvas>,
+        earlier: Option<&DynamicImage>,
+        backend: &Backend,
+    ) -> Result<Vec<Control>> {
+        let pass = job.start.as_ref().map(|start| start.pass);
+        let inpainting = canvas.and_then(|canvas| canvas.inpainting.as_ref());
+        let part = inpainting.filter(|_| matches!(pass, None | Some(PassKind::Detail)));
+        let cut =
+            |picture: DynamicImage| part.iter().fold(picture, |whole, part| part_of(&whole, part.window, part.whole));
         let embed = |(control, (_, file)): (&ControlChoice, &(_, Arc<ControlFile>))| {
-            let image = cut(control.image.decode()?.pixels).into_rgb8();
-            let mask = match (detail, &control.mask) {
-                (Some((_, patch)), _) if has_the_jobs_mask(control, job) => Some(patch.mask.clone()),
+            let image = match (control.image.picture(), canvas) {
+                // The picture is being extended, and the control has to lie over all of it.
+                (_, Some(canvas)) if pass == Some(PassKind::Outpaint) && has_the_jobs_picture(control, job) => {
+                    canvas.pixels.clone()
+                }
+                // Line art often comes on a clear layer, with black beneath.
+                (Some(picture), _) if !is_its_own_mask(picture, control) => flatten(&cut(picture.decode()?.pixels)),
+                (Some(picture), _) => cut(picture.decode()?.pixels).into_rgb8(),
+                (None, _) => flatten(&cut(earlier.cloned().context("a control lacks its picture")?)),
+            };
+            let own_mask = inpainting.filter(|_| matches!(pass, Some(PassKind::Detail | PassKind::Outpaint)));
+            let mask = match (own_mask, &control.mask) {
+                (Some(own), _) if has_the_jobs_mask(control, job) => Some(own.mask.clone()),
                 (_, Some(mask)) => Some(cut(mask.mask_levels(mask.size)?.into()).into_luma8()),
                 (_, None) => None,
             };
@@ -83,6 +102,15 @@ impl Controls {
         // At strength 0 the picture is the one without the control, to the bit.
         job.controls.iter().zip(&self.0).filter(|(control, _)| control.strength != 0.0).map(embed).collect()
     }
+}
+
+fn has_the_jobs_picture(control: &ControlChoice, job: &Job) -> bool {
+    job.start.as_ref().is_some_and(|start| start.base.picture() == control.image.picture())
+}
+
+/// Its transparency then marks what to repaint, and the picture is whole beneath it.
+fn is_its_own_mask(picture: &InputPicture, control: &ControlChoice) -> bool {
+    control.mask.as_ref().is_some_and(|mask| mask.file.sha256 == picture.file.sha256)
 }
 
 fn has_the_jobs_mask(control: &ControlChoice, job: &Job) -> bool {

@@ -1,4 +1,4 @@
-//! One pass: read the prompt, denoise, decode.
+//! One run of the sampler: read the prompt, denoise, decode.
 
 use std::time::Instant;
 
@@ -15,16 +15,23 @@ use super::networks::Loaded;
 use super::sampling::{StartLatent, sample};
 use super::{Engine, JobFiles};
 use crate::canvas::Canvas;
-use crate::picture::{Picture, Timings};
+use crate::picture::Timings;
+use crate::sidecar::Evaluation;
+
+/// What a run of the sampler leaves besides its pixels.
+pub struct Drawn {
+    pub latent: Tensor,
+    pub evaluations: usize,
+    pub timings: Timings,
+    pub steps: Vec<Evaluation>,
+}
 
 impl Engine {
     /// `canvas` is the picture to start from, if there is one.
-    pub(super) fn draw(&mut self, job: &Job, files: &JobFiles, canvas: Option<&Canvas>) -> Result<Picture> {
+    pub(super) fn draw(&mut self, job: &Job, files: &JobFiles, canvas: Option<&Canvas>) -> Result<(RgbImage, Drawn)> {
         let (observer, checkpoint, began) = (self.observer.clone(), &files.checkpoint, Instant::now());
         let mut lap_began = began;
         let mut lap = || std::mem::replace(&mut lap_began, Instant::now()).elapsed().as_secs_f64();
-        let (backend, dtype) = self.backends.for_pictures(job.dtype, &checkpoint.dit);
-        let provenance = files.provenance(dtype, &backend);
         let (backend, build) = self.load(job, checkpoint)?;
         let Loaded { text, dit, decoder } =
             self.networks.load(checkpoint, build, &backend, &self.backends.for_text())?;
@@ -39,7 +46,7 @@ impl Engine {
         observer.event(Event::Stage("reading the prompt"));
         let contexts =
             checkpoint.tokenize(job, &Silent)?.iter().map(|tokens| text.context(tokens)).collect::<Result<Vec<_>>>()?;
-        let controls = self.controls.embed(job, canvas, &backend)?;
+        let controls = self.controls.embed(job, canvas, files.earlier_picture.as_ref(), &backend)?;
         files.ensure_unchanged()?;
         let mut field = GuidedField::new(dit, job, &contexts, controls, &*observer)?;
         field.previewer = self.previewer.as_ref();
@@ -56,8 +63,7 @@ impl Engine {
         observer.event(Event::Stage("decoding"));
         let pixels = to_pixels(&decoder.decode(&vae::to_vae_space(&latent)?, STRIP_PIXELS)?)?;
         let timings = Timings { load_s, encode_s, sample_s, decode_s: lap(), total_s: began.elapsed().as_secs_f64() };
-        let (job, steps) = (job.clone(), vec![steps]);
-        Ok(Picture { job, pixels, latent, evaluations, timings, repainted: None, profile: None, provenance, steps })
+        Ok((pixels, Drawn { latent, evaluations, timings, steps }))
     }
 }
 

@@ -31,7 +31,7 @@ impl<'a> GuidedField<'a> {
             int8_attention: job.attention == Attention::Int8,
             ..dit.scene(job.latent_size(), contexts)?
         };
-        let total = job.evaluations()?;
+        let total = job.evaluations_per_run()?;
         observer.event(Event::Sampling { done: 0, total });
         Ok(Self { stepper: Stepper::new(dit, scene), job, observer, previewer: None, done: 0, total })
     }

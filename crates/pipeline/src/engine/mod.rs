@@ -51,8 +51,10 @@ pub struct Engine {
 /// Every network's file that one job uses.
 struct JobFiles {
     checkpoint: Arc<Checkpoint>,
-    /// Its controls, and then its upscaler.
+    /// Its controls, and then its upscalers.
     others: Vec<Opened>,
+    /// What the earlier job made, if a control takes it as its picture.
+    earlier_picture: Option<image::DynamicImage>,
 }
 
 impl JobFiles {
@@ -60,7 +62,13 @@ impl JobFiles {
     fn provenance(&self, dtype: Dtype, backend: &Backend) -> Provenance {
         let loras = self.checkpoint.lora_files().map(|file| file.start_hashing(true));
         let additions = loras.chain(self.others.iter().map(|file| file.start_hashing(false))).collect();
-        Provenance { model: self.checkpoint.start_hashing(), additions, dtype, on_cpu: backend.device().is_cpu() }
+        Provenance {
+            model: self.checkpoint.start_hashing(),
+            additions,
+            earlier: None,
+            dtype,
+            on_cpu: backend.device().is_cpu(),
+        }
     }
 
     fn ensure_unchanged(&self) -> Result<()> {
@@ -94,7 +102,10 @@ impl Engine {
 
     /// A cancelled picture stops at its next step with `Cancelled`, and the networks stay loaded.
     pub fn render(&mut self, job: &Job) -> Result<Picture> {
-        self.watched(|engine| engine.open(job).and_then(|files| engine.render_passes(job, &files)))
+        self.watched(|engine| {
+            engine.observer.ensure_not_cancelled()?;
+            engine.render_passes(job)
+        })
     }
 
     /// Does some work, and then tells the observer how it went.
@@ -121,15 +132,18 @@ impl Engine {
             .get((model.clone(), loras.clone()), || plain.with_loras(&loras, observer).map(Arc::new))?
             .clone();
         self.controls.open(job, &checkpoint, observer)?;
-        for pass in [job].into_iter().chain(&job.second_pass()) {
+        for pass in [job].into_iter().chain(&job.hires_run()) {
             checkpoint.tokenize(pass, observer)?;
         }
         let mut others: Vec<_> = self.controls.files().cloned().collect();
         if let Some(upscaler) = job.hires.as_ref().and_then(|hires| hires.upscaler.as_ref()) {
             others.push(Opened::new(upscaler.fetch(observer)?));
-            self.check_upscaler(upscaler, (job.width, job.height))?;
+            self.check_upscaler(upscaler, job.first_size())?;
         }
-        Ok(JobFiles { checkpoint, others })
+        for upscale in &job.upscales {
+            others.push(Opened::new(upscale.file.fetch(observer)?));
+        }
+        Ok(JobFiles { checkpoint, others, earlier_picture: None })
     }
 
     /// Loads the job's networks. Kernels that are new are checked meanwhile, and a GPU makes its plans.

@@ -38,13 +38,12 @@ fn hires_equals_a_second_run_on_the_first_ones_png() {
 fn settings_that_would_do_nothing_or_the_wrong_thing_are_refused() {
     let studio = Studio::new();
     let image = &*studio.put("in.png", speckled(16, 16));
-    let cases: [(Pairs, &str); 10] = [
+    let cases: [(Pairs, &str); 9] = [
         (&[("denoise", "0.5")], "denoise needs --image"),
         (&[("image", image), ("denoise", "1.5")], "from 0 to 1"),
         (&[("image", image), ("denoise", "NaN")], "from 0 to 1"),
         (&[("image", image), ("denoise", "0.5"), ("sigmas", "1,0")], "sigmas take the place of denoise"),
         (&[("mask", image)], "give --image"),
-        (&[("image", image), ("mask", image), ("hires", "2")], "outside the mask"),
         (&[("hires-steps", "4")], "needs --hires"),
         (&[("hires", "0.5")], "from 1 to 8"),
         (&[("size", "64x64"), ("hires", "32x128")], "smaller"),
