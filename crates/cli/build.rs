@@ -4,6 +4,8 @@ use std::env;
 
 /// Linux's. Windows gives the main thread 1 MiB, and the limits on nesting count on more.
 const STACK_BYTES: usize = 8 << 20;
+/// Where a user of the Linux archive may put NVIDIA's libraries.
+const BESIDE: &str = "$ORIGIN/cuda/lib";
 
 fn main() {
     println!("cargo::rerun-if-env-changed=ANIMAFLOW_LIBRARY_PATH");
@@ -11,8 +13,8 @@ fn main() {
     let arguments = match env::var("ANIMAFLOW_LIBRARY_PATH") {
         _ if target.ends_with("windows-msvc") => vec![format!("/STACK:{STACK_BYTES}")],
         _ if target.contains("windows") => vec![format!("-Wl,--stack,{STACK_BYTES}")],
-        Ok(folders) => ["-Xlinker", "-rpath", "-Xlinker", &folders].map(str::to_owned).into(),
-        Err(_) => Vec::new(),
+        _ if env::var_os("CARGO_FEATURE_CUDA").is_none() => Vec::new(),
+        folders => ["-Xlinker", "-rpath", "-Xlinker", folders.as_deref().unwrap_or(BESIDE)].map(str::to_owned).into(),
     };
     for argument in arguments {
         println!("cargo::rustc-link-arg-bins={argument}");

@@ -4,7 +4,7 @@ use animaflow_ops::{Backend, HostTensor, Linear, Operand, Precision, Rope, rms_n
 use anyhow::{Result, ensure};
 use candle_core::Tensor;
 
-use crate::layers::{CrossAttention, SelfAttention, text_rope};
+use crate::layers::{Attend, CrossAttention, SelfAttention, text_rope};
 use crate::scope::Scope;
 use crate::{Tokens, Weights};
 
@@ -66,9 +66,13 @@ impl Block {
     }
 
     fn forward(&self, x: &Tensor, rope: &Rope, hidden: &Tensor, hidden_rope: &Rope) -> candle_core::Result<Tensor> {
-        let x = (x + self.self_attn.forward(&rms_norm(x, &self.norm_self_attn)?, rope, Backend::attention)?)?;
-        let queries = self.cross_attn.queries(&Operand::Float(rms_norm(&x, &self.norm_cross_attn)?), Some(rope))?;
-        let x = (x + self.cross_attn.attend(&queries, &self.cross_attn.keys(hidden, Some(hidden_rope), 0)?)?)?;
+        let x = (x + self.self_attn.forward(&rms_norm(x, &self.norm_self_attn)?, rope, Attend::Exact)?)?;
+        let queries = self.cross_attn.queries(&Operand::Float(rms_norm(&x, &self.norm_cross_attn)?))?;
+        let x = (x + self.cross_attn.attend(
+            &queries,
+            Some(rope),
+            &self.cross_attn.keys(hidden, Some(hidden_rope), 0)?,
+        )?)?;
         &x + self.mlp[1].forward(&self.mlp[0].forward_gelu(&rms_norm(&x, &self.norm_mlp)?)?)?
     }
 }

@@ -1,6 +1,6 @@
 //! The two kinds of attention, which the networks share.
 
-use animaflow_ops::{Backend, Keys, Linear, Operand, Rope};
+use animaflow_ops::{Backend, HeadNorms, Keys, Linear, Operand, Rope};
 use anyhow::{Context, Result};
 use candle_core::Tensor;
 
@@ -8,8 +8,13 @@ use crate::scope::Scope;
 
 pub const PROJECTIONS: [&str; 3] = ["q_proj", "k_proj", "v_proj"];
 
-/// One of the backend's forms of self-attention.
-pub type Attend = fn(&Backend, &Tensor, &Tensor, &Tensor) -> candle_core::Result<Tensor>;
+/// The backend's forms of self-attention.
+#[derive(Clone, Copy)]
+pub enum Attend {
+    Exact,
+    Int8,
+    Causal,
+}
 
 /// The angles `position · base^(−j / pairs)` of a text.
 pub fn text_rope(backend: &Backend, tokens: usize, head_size: usize, base: f64) -> candle_core::Result<Rope> {
@@ -86,8 +91,13 @@ impl SelfAttention {
                 [qkv.narrow(1, 0, queries)?, qkv.narrow(1, queries, keys)?, qkv.narrow(1, queries + keys, keys)?]
             }
         };
-        let (q, k) = (backend.head_norm(&q, q_norm, Some(rope))?, backend.head_norm(&k, k_norm, Some(rope))?);
-        output.forward(&attend(backend, &q, &k, &v)?)
+        let norms = HeadNorms { q: q_norm, k: k_norm, rope };
+        let normed = |x, weight| backend.head_norm(x, weight, Some(rope));
+        output.forward(&match attend {
+            Attend::Exact => backend.normed_attention(&q, &k, &v, norms),
+            Attend::Int8 => backend.normed_int8_attention(&q, &k, &v, norms),
+            Attend::Causal => backend.causal_attention(&normed(&q, q_norm)?, &normed(&k, k_norm)?, &v),
+        }?)
     }
 }
 
@@ -110,11 +120,13 @@ impl CrossAttention {
         backend.keys(&backend.head_norm(&kv.narrow(1, 0, heads)?, k_norm, rope)?, &kv.narrow(1, heads, heads)?, padding)
     }
 
-    pub fn queries(&self, x: &Operand, rope: Option<&Rope>) -> candle_core::Result<Tensor> {
-        self.heads.backend.head_norm(&self.heads.split(self.q.apply(x)?)?, &self.heads.q_norm, rope)
+    /// They are normed by [`attend`](Self::attend), which on a GPU saves a pass over them.
+    pub fn queries(&self, x: &Operand) -> candle_core::Result<Tensor> {
+        self.heads.split(self.q.apply(x)?)
     }
 
-    pub fn attend(&self, queries: &Tensor, keys: &Keys) -> candle_core::Result<Tensor> {
-        self.heads.output.forward(&self.heads.backend.cross_attention(queries, keys)?)
+    pub fn attend(&self, queries: &Tensor, rope: Option<&Rope>, keys: &Keys) -> candle_core::Result<Tensor> {
+        let Heads { backend, q_norm, output, .. } = &self.heads;
+        output.forward(&backend.normed_cross_attention(queries, q_norm, rope, keys)?)
     }
 }

@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 use candle_core::Tensor;
 
 use crate::Weights;
-use crate::layers::{SelfAttention, text_rope};
+use crate::layers::{Attend, SelfAttention, text_rope};
 use crate::scope::Scope;
 
 const ROPE_BASE: f64 = 1e6;
@@ -57,7 +57,7 @@ impl Layer {
     }
 
     fn forward(&self, x: &Tensor, rope: &Rope) -> candle_core::Result<Tensor> {
-        let x = (x + self.self_attn.forward(&rms_norm(x, &self.input_layernorm)?, rope, Backend::causal_attention)?)?;
+        let x = (x + self.self_attn.forward(&rms_norm(x, &self.input_layernorm)?, rope, Attend::Causal)?)?;
         let halves = self.gate_and_up.forward(&rms_norm(&x, &self.post_attention_layernorm)?)?.chunk(2, 1)?;
         x + self.down.forward(&(halves[0].silu()? * &halves[1])?)?
     }

@@ -3,13 +3,27 @@
 
 constexpr unsigned FLOAT_KEYS = 32;
 
-// A key weighs 2^(scale · q · k). The keys are followed by `padding` rows of zeros, each of which weighs 1 and adds
-// nothing, so they are only the total's starting value. The tokens of q, k and v lie their strides apart.
+// Norms the queries where they have landed. Each thread takes the pieces that it copied itself.
+template <class T, class QueryTile> __device__ inline void norm_queries(QueryTile tile, HeadNorm norm, unsigned first, unsigned queries) {
+    end_copy_group();
+    await_copies<0>();
+#pragma unroll 4
+    for (unsigned pass = 0; pass < QUERIES; pass += ATTENTION_THREADS / TOKEN_LANES) {
+        const unsigned row = pass + threadIdx.x / TOKEN_LANES;
+        unsigned char* piece = shared_bytes + tile.start + tile.place(row, threadIdx.x % TOKEN_LANES);
+        const auto x = norm(load(reinterpret_cast<const T*>(piece)), at_most(first + row, queries - 1));
+        const auto pair = [&](unsigned i) { return pair_of<T>(x.at[i], x.at[i + 1]); };
+        *reinterpret_cast<uint4*>(piece) = {pair(0), pair(2), pair(4), pair(6)};
+    }
+}
+
+// A key weighs 2^(scale · q_norm(q) · k). The keys are followed by `padding` rows of zeros, each of which weighs 1 and
+// adds nothing, so they are only the total's starting value. The tokens of q, k and v lie their strides apart.
 // It takes (QUERIES + 2 · FLOAT_KEYS) · 256 bytes of shared memory.
 template <class T>
 __device__ inline void attend(T* result, const T* q, const T* k, const T* v, unsigned queries, unsigned keys,
                               unsigned padding, unsigned heads, unsigned q_stride, unsigned k_stride, unsigned v_stride,
-                              float scale) {
+                              float scale, HeadNorm q_norm) {
     constexpr unsigned WIDTH = HEAD * sizeof(T);
     const Tile<QUERIES, WIDTH> query_tile = {0};
     const Tile<FLOAT_KEYS, WIDTH> key_tile = {query_tile.BYTES}, value_tile = {query_tile.BYTES + key_tile.BYTES};
@@ -22,6 +36,7 @@ __device__ inline void attend(T* result, const T* q, const T* k, const T* v, uns
     };
     fetch(query_tile, q, q_stride, block.first, queries);
     fetch(key_tile, k, k_stride, 0, keys);
+    if (q_norm.weight) norm_queries<T>(query_tile, q_norm, block.first, queries);
 
     // `mixed` and `totals` are in units of 2^highest, the largest weight so far.
     Sums<float, HEAD> mixed = {};
@@ -73,8 +88,10 @@ __device__ inline void attend(T* result, const T* q, const T* k, const T* v, uns
 #define ATTENTION(T)                                                                                                   \
     extern "C" __global__ void __launch_bounds__(ATTENTION_THREADS)                                                    \
         attention_##T(T* result, const T* q, const T* k, const T* v, unsigned queries, unsigned keys, unsigned padding, \
-                      unsigned heads, unsigned q_stride, unsigned k_stride, unsigned v_stride, float scale) {          \
-        attend(result, q, k, v, queries, keys, padding, heads, q_stride, k_stride, v_stride, scale);                   \
+                      unsigned heads, unsigned q_stride, unsigned k_stride, unsigned v_stride, float scale,            \
+                      const float* q_weight, const float* cosines, const float* sines, float epsilon) {                \
+        attend(result, q, k, v, queries, keys, padding, heads, q_stride, k_stride, v_stride, scale,                    \
+               {q_weight, cosines, sines, epsilon});                                                                   \
     }
 
 ATTENTION(bf16)

@@ -5,9 +5,9 @@
 // the values are. That leaves room for two blocks on a GeForce multiprocessor, one of which has the tensor cores
 // while the other takes its softmax.
 #pragma once
+#include "head_norm.cuh"
 #include "tile.cuh"
 
-constexpr unsigned HEAD = 128;
 constexpr unsigned QUERIES = 128;
 constexpr unsigned ATTENTION_THREADS = 128;
 // A warp has 32 queries, and a thread has a share of 4 of them, called its rows. A row is spread over 4 lanes.

@@ -3,7 +3,8 @@
 use candle_core::{D, DType, Result, Tensor, bail};
 
 use crate::backend::Form;
-use crate::{Backend, Op, cpu};
+use crate::norm::ensure_head_norm_fits;
+use crate::{Backend, HeadNorms, Op, Rope, cpu};
 
 /// The plain form holds at most this many scores at a time.
 const SCORES: usize = 1 << 25;
@@ -15,12 +16,22 @@ pub struct Keys {
     head_size: usize,
 }
 
+impl Keys {
+    fn ensure_fit(&self, q: &Tensor) -> Result<()> {
+        let (_, heads, head_size) = q.dims3()?;
+        if (heads, head_size) != (self.heads, self.head_size) {
+            bail!("queries of {:?} do not go with {} heads of size {}", q.shape(), self.heads, self.head_size);
+        }
+        Ok(())
+    }
+}
+
 enum Layout {
     Plain(PlainKeys),
     Cpu(cpu::Keys),
     #[cfg(feature = "cuda")]
     Own(crate::cuda::OwnKeys),
-    #[cfg(feature = "cudnn")]
+    #[cfg(feature = "cuda")]
     Cudnn(crate::cuda::Keys),
 }
 
@@ -28,6 +39,12 @@ impl Backend {
     /// `q`, `k` and `v` may be ranges of heads within one wider tensor.
     pub fn attention(&self, q: &Tensor, k: &Tensor, v: &Tensor) -> Result<Tensor> {
         self.cross_attention(q, &self.lay_out(Op::Attention, k, v, 0)?)
+    }
+
+    /// [`attention`](Self::attention) after the head norms of `q` and `k`.
+    pub fn normed_attention(&self, q: &Tensor, k: &Tensor, v: &Tensor, norms: HeadNorms) -> Result<Tensor> {
+        let keys = self.lay_out(Op::Attention, &self.head_norm(k, norms.k, Some(norms.rope))?, v, 0)?;
+        self.normed_cross_attention(q, norms.q, Some(norms.rope), &keys)
     }
 
     /// Keys and values followed by `padding` rows of zeros. Those rows all have logit 0 and value 0, so they are one
@@ -43,7 +60,7 @@ impl Backend {
         }
         let layout = match self.form(op) {
             Form::Cpu(kernel) if head_size <= cpu::DEPTH => Layout::Cpu(cpu::Keys::new(*kernel, k, v, padding)?),
-            #[cfg(feature = "cudnn")]
+            #[cfg(feature = "cuda")]
             Form::Cuda(gpu) if crate::cuda::Keys::fit(gpu, self.activations(), op, count + padding, head_size) => {
                 Layout::Cudnn(crate::cuda::Keys::new(gpu, self.activations(), k, v, padding)?)
             }
@@ -57,19 +74,16 @@ impl Backend {
     }
 
     pub fn cross_attention(&self, q: &Tensor, keys: &Keys) -> Result<Tensor> {
-        let (_, heads, head_size) = q.dims3()?;
-        if (heads, head_size) != (keys.heads, keys.head_size) {
-            bail!("queries of {:?} do not go with {} heads of size {}", q.shape(), keys.heads, keys.head_size);
-        }
+        keys.ensure_fit(q)?;
         match &keys.layout {
             Layout::Plain(keys) => keys.attend(q, false),
             Layout::Cpu(keys) => keys.attend(q),
             #[cfg(feature = "cuda")]
-            Layout::Own(keys) => match keys.attend(q)? {
+            Layout::Own(keys) => match keys.attend(q, None, None)? {
                 Some(result) => Ok(result),
                 None => PlainKeys::new(&keys.k, &keys.v, keys.padding)?.attend(q, false),
             },
-            #[cfg(feature = "cudnn")]
+            #[cfg(feature = "cuda")]
             Layout::Cudnn(keys) => match keys.attend(q)? {
                 Some(result) => Ok(result),
                 None => PlainKeys::new(&keys.k, &keys.v, 0)?.attend(q, false),
@@ -77,10 +91,30 @@ impl Backend {
         }
     }
 
+    /// [`cross_attention`](Self::cross_attention) after the [`head_norm`](Self::head_norm) of `q`. Our kernel for a GPU
+    /// takes that norm as it reads the queries.
+    pub fn normed_cross_attention(
+        &self,
+        q: &Tensor,
+        weight: &Tensor,
+        rope: Option<&Rope>,
+        keys: &Keys,
+    ) -> Result<Tensor> {
+        keys.ensure_fit(q)?;
+        ensure_head_norm_fits(q, weight, rope)?;
+        #[cfg(feature = "cuda")]
+        if let Layout::Own(keys) = &keys.layout
+            && let Some(result) = keys.attend(q, Some(weight), rope)?
+        {
+            return Ok(result);
+        }
+        self.cross_attention(&self.head_norm(q, weight, rope)?, keys)
+    }
+
     /// Has cuDNN compile its plans, if it is to be used, for self-attention over a fused QKV and for cross-attention to
     /// `rows` keys. They take half a second each, which another thread can spend on loading.
     pub fn prepare_attention(&self, [tokens, heads, head_size]: [usize; 3], rows: usize) -> Result<()> {
-        if !cfg!(feature = "cudnn") || self.device().is_cpu() || self.activations() == DType::F32 {
+        if !self.has_cudnn() || self.activations() == DType::F32 {
             return Ok(());
         }
         let zeros = |rows, heads| Tensor::zeros((rows, heads, head_size), self.activations(), self.device());

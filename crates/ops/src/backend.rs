@@ -100,9 +100,12 @@ pub struct Backend {
 
 impl Backend {
     /// The fastest forms that agree with their plain twins on this device, and the result of each comparison.
+    ///
+    /// # Panics
+    /// If the GPU's memory is full, so this is for tests. A program calls [`check`](Self::check).
     pub fn tuned(device: &Device, precision: Precision) -> (Self, Vec<OpCheck>) {
         let mut backend = Self::unchecked(device, precision);
-        let checks = backend.check();
+        let checks = backend.check().expect("the GPU has room for small checks");
         (backend, checks)
     }
 
@@ -118,8 +121,8 @@ impl Backend {
         }
     }
 
-    /// Compares each tuned form with its twin, and gives up those that disagree.
-    pub fn check(&mut self) -> Vec<OpCheck> {
+    /// Compares each tuned form with its twin, and gives up those that disagree. It fails only on a full card.
+    pub fn check(&mut self) -> Result<Vec<OpCheck>> {
         let is_tuned = |op: &Op| match (&self.tuned, op) {
             (Form::Plain, _) | (Form::Cpu(_), Op::Int8Attention) => false,
             #[cfg(feature = "cuda")]
@@ -127,9 +130,9 @@ impl Backend {
             _ => true,
         };
         let checks: Vec<OpCheck> =
-            Op::ALL.into_iter().filter(is_tuned).map(|op| check::against_twin(self, op)).collect();
+            Op::ALL.into_iter().filter(is_tuned).map(|op| check::against_twin(self, op)).collect::<Result<_>>()?;
         self.refused = checks.iter().filter(|check| check.fault().is_some()).map(|check| check.op).collect();
-        checks
+        Ok(checks)
     }
 
     /// candle's own operations alone.
@@ -179,6 +182,23 @@ impl Backend {
             #[cfg(feature = "cuda")]
             Form::Cuda(gpu) => format!("{place} ({gpu:?}), {}", self.precision),
         }
+    }
+
+    /// NVIDIA's libraries that this backend's work goes to, such as `cuDNN 9.17.0`. They change a picture's last bits.
+    pub fn libraries(&self) -> Vec<String> {
+        #[cfg(feature = "cuda")]
+        if let Some(gpu) = self.gpu() {
+            return gpu.libraries(self.activations);
+        }
+        Vec::new()
+    }
+
+    pub(crate) fn has_cudnn(&self) -> bool {
+        #[cfg(feature = "cuda")]
+        if let Some(gpu) = self.gpu() {
+            return gpu.has_cudnn();
+        }
+        false
     }
 
     /// A line for each tuned form that has given way at some shape since the last call.

@@ -2,7 +2,10 @@
 
 use candle_core::{DType, Device, Result, Tensor};
 
-use crate::{Backend, Conv, Gated, HostTensor, Int8Weight, Linear, Op, Precision, Resample, Rope, Rounding};
+use crate::{
+    Backend, Conv, Gated, HeadNorms, HostTensor, Int8Weight, Linear, Op, Precision, Resample, Rope, Rounding,
+    is_out_of_memory,
+};
 
 /// More than one of a GPU's tiles of attention, and a ragged rest.
 const TOKENS: usize = 141;
@@ -35,7 +38,8 @@ pub fn relative_error(got: &Tensor, want: &Tensor) -> Result<f64> {
     Ok(length((wide(got)? - wide(want)?)?)? / length(wide(want)?)?)
 }
 
-pub(crate) fn against_twin(backend: &Backend, op: Op) -> OpCheck {
+/// A full card is an error, since it says nothing about the operation.
+pub(crate) fn against_twin(backend: &Backend, op: Op) -> Result<OpCheck> {
     // On the CPU, so that a GPU has to compile none of the kernels that only the plain forms use.
     let twin = Backend::plain(&Device::Cpu, Precision::F32);
     let compare = || relative_error(&exercise(backend, op)?, &exercise(&twin, op)?);
@@ -48,7 +52,10 @@ pub(crate) fn against_twin(backend: &Backend, op: Op) -> OpCheck {
         Precision::F16 => 2e-3,
         Precision::Bf16 => 1.5e-2,
     };
-    OpCheck { op, outcome: compare().map_err(|error| error.to_string()), tolerance }
+    match compare() {
+        Err(error) if is_out_of_memory(&error) => Err(error),
+        outcome => Ok(OpCheck { op, outcome: outcome.map_err(|error| error.to_string()), tolerance }),
+    }
 }
 
 /// Values in ±1 that every precision holds exactly.
@@ -67,6 +74,9 @@ fn exercise(backend: &Backend, op: Op) -> Result<Tensor> {
         |shape: &[usize], salt| HostTensor::from_tensor(&(pattern(shape, salt)? / 8.0)?.to_dtype(DType::BF16)?);
     let qkv = input(&[TOKENS, 6, 128], 1)?;
     let (q, k, v) = (qkv.narrow(1, 0, 2)?, qkv.narrow(1, 2, 2)?, qkv.narrow(1, 4, 2)?);
+    let rope = Rope::new(TOKENS, 64, backend.device(), |token, pair| (token * pair) as f64 / 50.0)?;
+    let norms =
+        HeadNorms { q: &(pattern(&[128], 7)? * 4.0)?.to_device(backend.device())?, k: &wide(&[128], 8)?, rope: &rope };
     let results = match op {
         Op::Linear => {
             let stack = [weight(&[24, 72], 2)?, weight(&[16, 72], 3)?];
@@ -75,6 +85,8 @@ fn exercise(backend: &Backend, op: Op) -> Result<Tensor> {
                 Linear::new(backend, &stack, Some(&bias))?.forward(&x)?,
                 Linear::new(backend, &stack, None)?.forward_gelu(&x)?,
                 Linear::new(backend, &stack, None)?.forward_onto(&x, &input(&[13, 40], 6)?)?,
+                // A GPU's tensor cores take only whole steps of inputs.
+                Linear::new(backend, &[weight(&[40, 96], 2)?], Some(&bias))?.forward_gelu(&input(&[13, 96], 4)?)?,
             ]
         }
         Op::Conv => {
@@ -84,16 +96,23 @@ fn exercise(backend: &Backend, op: Op) -> Result<Tensor> {
                 conv(Resample::Same)?.forward(&x, Some(&input(&[6, 10, 24], 5)?))?,
                 conv(Resample::Up)?.forward(&x, None)?,
                 conv(Resample::Down)?.forward(&x, None)?,
+                Conv::new(backend, &weight(&[3, 16, 3, 3], 2)?, &weight(&[3], 3)?, Resample::Same)?
+                    .forward(&x, None)?,
                 conv(Resample::Same)?
                     .with_slopes(backend, pattern(&[24], 6)?.to_vec1()?)?
                     .forward_joined(&x.chunk(2, 2)?, None)?,
             ]
         }
         // Anima's logits reach 10 and more. At that size a form that rounds them shows.
-        Op::Attention => vec![backend.attention(&(q * 32.0)?, &k.contiguous()?, &v)?],
+        Op::Attention => {
+            vec![backend.attention(&(&q * 32.0)?, &k.contiguous()?, &v)?, backend.normed_attention(&q, &k, &v, norms)?]
+        }
         Op::CrossAttention => {
             let keys = backend.keys(&k.narrow(0, 0, 11)?, &v.narrow(0, 0, 11)?, 501)?;
-            vec![backend.cross_attention(&(q * 8.0)?, &keys)?]
+            vec![
+                backend.cross_attention(&(&q * 8.0)?, &keys)?,
+                backend.normed_cross_attention(&q, norms.q, None, &keys)?,
+            ]
         }
         Op::Modulate => {
             let update = Gated { value: input(&[5, 256], 2)?, gate: wide(&[256], 3)? };
@@ -102,7 +121,6 @@ fn exercise(backend: &Backend, op: Op) -> Result<Tensor> {
             vec![backend.modulate(&stream, None, &scale, &shift)?.1, stream, normed]
         }
         Op::HeadNorm => {
-            let rope = Rope::new(TOKENS, 64, backend.device(), |token, pair| (token * pair) as f64 / 50.0)?;
             vec![
                 backend.head_norm(&k, &wide(&[128], 2)?, Some(&rope))?,
                 backend.head_norm(&q, &wide(&[128], 3)?, None)?,
@@ -129,7 +147,7 @@ fn exercise(backend: &Backend, op: Op) -> Result<Tensor> {
                 Linear::int8(backend, &stack, None)?.forward_gelu(&x)?,
             ]
         }
-        Op::Int8Attention => vec![backend.int8_attention(&q.contiguous()?, &k.contiguous()?, &v)?],
+        Op::Int8Attention => vec![backend.normed_int8_attention(&q, &k, &v, norms)?],
     };
     let flat = results.iter().map(|result| result.flatten_all()?.to_device(&Device::Cpu)?.to_dtype(DType::F32));
     Tensor::cat(&flat.collect::<Result<Vec<_>>>()?, 0)

@@ -51,7 +51,7 @@ fn open(choice: DeviceChoice) -> Result<Device> {
         DeviceChoice::Cuda(ordinal) => gpu::open(ordinal),
         #[cfg(not(feature = "cuda"))]
         DeviceChoice::Cuda(_) => {
-            candle_core::bail!("this build has no CUDA; install one with scripts/install, or use --device cpu")
+            candle_core::bail!("this build has no CUDA; install one as docs/gpu.md says, or use --device cpu")
         }
     }
 }
@@ -86,9 +86,29 @@ pub fn has_int8(device: &Device) -> bool {
 pub fn free_memory(device: &Device) -> Option<usize> {
     match device {
         #[cfg(feature = "cuda")]
-        Device::Cuda(cuda) => gpu::free_memory(cuda).ok(),
+        Device::Cuda(cuda) => gpu::memory(cuda).ok().map(|(room, used)| room.saturating_sub(used)),
         _ => None,
     }
+}
+
+/// A line for a job that needs more of the GPU than other programs leave. Windows would not fail, but spill into main
+/// memory and crawl. What this process holds counts as room, since a job replaces it. `in_8_bits` is the need with
+/// `--dtype int8`.
+pub fn memory_shortage(device: &Device, need: usize, in_8_bits: usize) -> Option<String> {
+    let room: Option<usize> = match device {
+        #[cfg(feature = "cuda")]
+        Device::Cuda(cuda) => gpu::memory(cuda).ok().map(|(room, _)| room),
+        _ => None,
+    };
+    let [has, needs, narrower] = [room.filter(|&room| room < need)?, need, in_8_bits].map(|bytes| bytes as f64 / 1e9);
+    let int8 = match in_8_bits < need && has_int8(device) {
+        true => format!("--dtype int8 ({narrower:.1} GB) or "),
+        false => String::new(),
+    };
+    Some(format!(
+        "this job needs about {needs:.1} GB of the GPU and {has:.1} GB is free, so it may fail or crawl; use {int8}a \
+         smaller --size, or stop what else uses the GPU"
+    ))
 }
 
 /// The bytes that a GPU has, whoever uses them. `None` for the CPU.
@@ -115,12 +135,7 @@ pub fn card_capacity(choice: DeviceChoice) -> Option<u32> {
 pub fn is_out_of_memory(error: &Error) -> bool {
     // candle wraps some of their errors as text alone, so the names of the codes are all there is to go by.
     let text = error.to_string();
-    let codes = [
-        "CUDA_ERROR_OUT_OF_MEMORY",
-        "CUBLAS_STATUS_ALLOC_FAILED",
-        "DEVICE_ALLOCATION_FAILED",
-        "CURAND_STATUS_ALLOCATION_FAILED",
-    ];
+    let codes = ["CUDA_ERROR_OUT_OF_MEMORY", "CUBLAS_STATUS_ALLOC_FAILED", "DEVICE_ALLOCATION_FAILED"];
     codes.iter().any(|code| text.contains(code))
 }
 

@@ -28,14 +28,14 @@ pub use check::{OpCheck, relative_error};
 pub use conv::{Conv, Resample};
 pub use device::{
     DeviceChoice, best_precision, card_capacity, ensure_precision, free_memory, has_int8, is_out_of_memory,
-    open_device, slow_build_advice, total_memory,
+    memory_shortage, open_device, slow_build_advice, total_memory,
 };
 pub use host::HostTensor;
 pub use int8::{Int8Weight, Quantised, Rounding, rotate};
 pub use linear::{Linear, Operand};
 pub use mapped::Bytes;
 pub use merged::{LowRank, Merged};
-pub use norm::{Gated, Rope, rms_norm};
+pub use norm::{Gated, HeadNorms, Rope, rms_norm};
 pub use replay::Replay;
 #[cfg(windows)]
 pub use system::change_time;

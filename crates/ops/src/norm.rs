@@ -37,6 +37,14 @@ impl Rope {
     }
 }
 
+/// The weights of a self-attention's [`head_norm`](Backend::head_norm)s, and their angles.
+#[derive(Clone, Copy)]
+pub struct HeadNorms<'a> {
+    pub q: &'a Tensor,
+    pub k: &'a Tensor,
+    pub rope: &'a Rope,
+}
+
 /// `weight · x / sqrt(mean(x²) + ε)` over the last axis of an f32 tensor.
 pub fn rms_norm(x: &Tensor, weight: &Tensor) -> Result<Tensor> {
     x.broadcast_div(&(x.sqr()?.mean_keepdim(D::Minus1)? + EPSILON)?.sqrt()?)?.broadcast_mul(weight)
@@ -54,6 +62,14 @@ pub(crate) fn ensure_modulation_fits(
         bail!("the modulation does not fit a stream of {:?}", stream.shape());
     }
     ensure_indexable(stream.device(), stream.dims())
+}
+
+pub(crate) fn ensure_head_norm_fits(x: &Tensor, weight: &Tensor, rope: Option<&Rope>) -> Result<()> {
+    let (tokens, _, size) = x.dims3()?;
+    if weight.dims() != [size] || rope.is_some_and(|rope| size % 2 != 0 || rope.cos.dims() != [tokens, size / 2]) {
+        bail!("the norm or the angles do not fit heads of {:?}", x.shape());
+    }
+    ensure_indexable(x.device(), x.dims())
 }
 
 impl Backend {
@@ -89,15 +105,13 @@ impl Backend {
     /// The RMS norm of each head of `[tokens, heads, d]`, then its rotation. `x` may be a range of heads within a wider
     /// tensor; the result is contiguous.
     pub fn head_norm(&self, x: &Tensor, weight: &Tensor, rope: Option<&Rope>) -> Result<Tensor> {
-        let (tokens, _, size) = x.dims3()?;
-        if weight.dims() != [size] || rope.is_some_and(|rope| size % 2 != 0 || rope.cos.dims() != [tokens, size / 2]) {
-            bail!("the norm or the angles do not fit heads of {:?}", x.shape());
-        }
-        ensure_indexable(x.device(), x.dims())?;
+        ensure_head_norm_fits(x, weight, rope)?;
         match self.form(Op::HeadNorm) {
             Form::Cpu(_) => cpu::head_norm(x, weight, rope),
             #[cfg(feature = "cuda")]
-            Form::Cuda(gpu) if Gpu::can_norm_heads(size) => gpu.head_norm(x, weight, rope, self.activations()),
+            Form::Cuda(gpu) if Gpu::can_norm_heads(weight.elem_count()) => {
+                gpu.head_norm(x, weight, rope, self.activations())
+            }
             _ => {
                 let normed = rms_norm(&x.contiguous()?.to_dtype(DType::F32)?, weight)?;
                 let Some(Rope { cos, sin }) = rope else { return normed.to_dtype(self.activations()) };

@@ -67,6 +67,13 @@ impl Weights {
         self.tensors.values().map(|weight| 2 * weight.stored.len()).sum()
     }
 
+    /// The size of a DiT without its adapter, in half precision or as `--dtype int8` holds it.
+    pub(crate) fn dit_bytes(&self, int8: bool) -> usize {
+        let narrow = if int8 { self.int8_layers() } else { BTreeSet::new() };
+        let own = self.tensors.iter().filter(|(name, _)| !name.starts_with("llm_adapter."));
+        own.map(|(name, weight)| weight.stored.len() * if narrow.contains(name.as_str()) { 1 } else { 2 }).sum()
+    }
+
     /// Whether the file holds layers of the DiT's blocks in 8 bits.
     pub fn has_int8(&self) -> bool {
         self.tensors.iter().any(|(name, weight)| weight.is_int8() && is_in_a_block(name))

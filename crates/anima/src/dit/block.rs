@@ -38,7 +38,7 @@ impl Block {
         let inputs = stream.read(&modulation.self_attn, projections, &[Site::Query, Site::Key, Site::Value])?;
         let projected = projections.iter().zip(inputs).map(|(layer, x)| layer.apply(&x)).collect::<Result<_>>()?;
         stream.add(&modulation.self_attn, self.self_attn.attend(projected, rope, attend)?);
-        self.cross_attn.queries(&stream.read_one(&modulation.cross_attn, &self.cross_attn.q, Site::CrossQuery)?, None)
+        self.cross_attn.queries(&stream.read_one(&modulation.cross_attn, &self.cross_attn.q, Site::CrossQuery)?)
     }
 
     /// Cross-attention and the MLP.
@@ -49,7 +49,7 @@ impl Block {
         queries: &Tensor,
         keys: &Keys,
     ) -> Result<()> {
-        stream.add(&modulation.cross_attn, self.cross_attn.attend(queries, keys)?);
+        stream.add(&modulation.cross_attn, self.cross_attn.attend(queries, None, keys)?);
         let hidden = self.widen.gelu_for(&self.narrow, &stream.read_one(&modulation.mlp, &self.widen, Site::Mlp)?)?;
         stream.add(&modulation.mlp, self.narrow.apply(&hidden)?);
         stream.block += 1;

@@ -73,6 +73,13 @@ impl Dit {
         Ok(Self { backend: backend.clone(), x_embedder, width: time.width(), time, blocks, final_linear, unpatched })
     }
 
+    /// About how much of a GPU a picture takes, from a latent of this height and width. docs/gpu.md has the parts.
+    pub fn bytes_needed(weights: &Weights, int8: bool, (height, width): (usize, usize)) -> usize {
+        let megapixels = (64 * height * width) as f64 / 1e6;
+        let (two_prompts, step, decode) = (0.24e9, 0.24e9 * megapixels, 1e9 * megapixels.min(1.0));
+        weights.dit_bytes(int8) + decode.max(two_prompts + step) as usize
+    }
+
     /// What a backend can do for a latent of this height and width while the weights are still loading.
     pub fn prepare(weights: &Weights, backend: &Backend, (height, width): (usize, usize)) -> Result<()> {
         let outputs = |name| weights.shape(&format!("blocks.0.self_attn.{name}.weight")).map(|shape| shape[0]);
@@ -104,7 +111,7 @@ impl Dit {
         if latent.dims() != grid.latent_shape() {
             bail!("a latent of {:?} does not fit a grid of {:?}", latent.shape(), grid.latent_shape());
         }
-        let attend: Attend = if *int8_attention { Backend::int8_attention } else { Backend::attention };
+        let attend = if *int8_attention { Attend::Int8 } else { Attend::Exact };
         let (modulations, last) = self.time.modulations(sinusoid, self.backend.activations())?;
         let patches = grid.cut(latent)?.to_dtype(self.backend.activations())?;
         let mut start = Stream::new(&self.backend, self.x_embedder.forward(&patches)?.to_dtype(DType::F32)?, controls);

@@ -1,5 +1,6 @@
 //! Matrix products by cuBLASLt, summed in f32.
 
+use std::cell::OnceCell;
 use std::fmt;
 
 use candle_core::{DType, Error, Result, Tensor};
@@ -9,8 +10,9 @@ use cudarc::cublaslt::sys::{
     self, cublasLtMatmulDescAttributes_t as Setting, cublasLtMatmulPreferenceAttributes_t as Preference, cudaDataType,
 };
 
-use super::memory::{ALIGNMENT, packed};
+use super::memory::ALIGNMENT;
 use super::plans::Plans;
+use super::product::Epilogue;
 use super::{Gpu, first_use, lock};
 
 /// What NVIDIA advises for Hopper. A plan takes only as much as it needs.
@@ -19,7 +21,8 @@ const LARGEST_WORKSPACE: u64 = 32 << 20;
 #[derive(Default)]
 pub struct Blas {
     plans: Plans<Product, Plan>,
-    handle: Option<Owned<sys::cublasLtHandle_t>>,
+    /// It is made with the first plan, so that a library that does not start only refuses.
+    handle: OnceCell<Owned<sys::cublasLtHandle_t>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -108,25 +111,24 @@ impl Plan {
 }
 
 impl Gpu {
-    /// Writes `x · weightᵀ` to `result`, which is packed and has the weight's type.
-    pub(super) fn product(&self, x: &Tensor, weight: &Tensor, result: &Tensor) -> Result<()> {
-        let (dtype, (rows, outputs), inputs) = (result.dtype(), result.dims2()?, weight.dim(1)?);
-        if x.dims() != [rows, inputs] || weight.dim(0)? != outputs {
-            candle_core::bail!("a layer from {inputs} to {outputs} does not fit {:?}", x.shape());
+    /// Writes `x · weightᵀ` to `result`. All are packed and of one type. Returns false if cuBLASLt is missing or refuses.
+    pub(super) fn cublas_lt_product(&self, x: &Tensor, weight: &Tensor, result: &Tensor) -> Result<bool> {
+        if !self.installed_cublas_lt.is_usable() {
+            return Ok(false);
         }
-        let (x, weight) = (packed(x, dtype)?, packed(weight, dtype)?);
-        let (a, b, d) = (self.address(&weight)?, self.address(&x)?, self.address(result)?);
+        let (dtype, (rows, outputs), inputs) = (result.dtype(), result.dims2()?, weight.dim(1)?);
+        let (a, b, d) = (self.address(weight)?, self.address(x)?, self.address(result)?);
         let Blas { plans, handle } = &mut *lock(&self.blas);
-        let handle = match handle {
-            Some(handle) => handle.0,
-            None => handle.insert(Owned(lt::create_handle().map_err(Error::wrap)?, lt::destroy_handle)).0,
+        let open = || match handle.get() {
+            Some(handle) => Ok(handle.0),
+            None => lt::create_handle().map(|made| handle.get_or_init(|| Owned(made, lt::destroy_handle)).0),
         };
         let run = |plan: &Plan| {
             let (workspace, one, zero) = (self.workspace(plan.choice.workspaceSize)?, 1_f32, 0_f32);
             // SAFETY: the three tensors have the plan's layouts. With a factor of 0, the result is not read as C.
             let status = unsafe {
                 lt::matmul(
-                    handle,
+                    open().map_err(Error::wrap)?,
                     plan.operation.0,
                     (&raw const one).cast(),
                     (&raw const zero).cast(),
@@ -147,10 +149,8 @@ impl Gpu {
             status.map_err(Error::wrap)
         };
         let product = Product { rows, inputs, outputs, dtype };
-        let has_run = plans.attempt(self, product, || Plan::new(handle, product).map_err(Error::wrap), run)?;
-        if has_run && self.vouch(product, || first_use::of_product(result, &x, &weight))? {
-            return Ok(());
-        }
-        result.slice_set(&x.matmul(&weight.t()?)?, 0, 0)
+        let make = || open().and_then(|handle| Plan::new(handle, product)).map_err(Error::wrap);
+        Ok(plans.attempt(self, product, make, run)?
+            && self.vouch(product, || first_use::of_product(result, x, weight, Epilogue::default()))?)
     }
 }

@@ -1,11 +1,13 @@
 //! Opening a GPU, and asking it what it has.
 
 use candle_core::cuda::WrapErr;
-use candle_core::{CudaDevice, Device, Result, bail};
-use cudarc::cublas::sys::{cublasMath_t, cublasSetMathMode};
+use candle_core::{CudaDevice, DType, Device, Result, Tensor, bail};
 use cudarc::driver::result::{device, mem_pool};
 use cudarc::driver::sys::{self, CUdevice_attribute, CUmemPool_attribute, CUresult};
 use cudarc::driver::{CudaContext, DriverError};
+
+use super::nvidia::matmul;
+use crate::relative_error;
 
 /// The compute capability that the kernels were compiled for, such as 80.
 const BUILT_FOR: i32 = match i32::from_str_radix(env!("BUILT_CAPABILITY"), 10) {
@@ -15,6 +17,17 @@ const BUILT_FOR: i32 = match i32::from_str_radix(env!("BUILT_CAPABILITY"), 10) {
 const FIRST_WITH_BF16: i32 = 80;
 /// From here on, kernels are compiled for one capability and not for all that follow.
 const FIRST_UNPORTABLE: i32 = 90;
+/// Each CUDA, and the first series of drivers that compiles its PTX.
+const DRIVERS: [(u32, u32); 8] = [
+    (12_040, 550),
+    (12_050, 555),
+    (12_060, 560),
+    (12_080, 570),
+    (12_090, 575),
+    (13_000, 580),
+    (13_010, 590),
+    (13_020, 595),
+];
 
 /// How many GPUs there are. A driver that is there but does not work is an error.
 pub fn count() -> Result<usize> {
@@ -36,9 +49,10 @@ pub fn open(ordinal: usize) -> Result<Device> {
     let mut driver = 0;
     // SAFETY: it writes one integer.
     unsafe { sys::cuDriverGetVersion(&mut driver) }.result().w()?;
+    ensure_driver(driver as u32, sys::CUDA_VERSION)?;
     let context = CudaContext::new(ordinal).w()?;
     let (major, minor) = context.compute_capability().w()?;
-    ensure_runnable(driver as u32, sys::CUDA_VERSION, 10 * major + minor, BUILT_FOR)?;
+    ensure_card(sys::CUDA_VERSION, 10 * major + minor, BUILT_FOR)?;
     if context.has_async_alloc() {
         // Left alone, the pool hands its memory back at every synchronisation, and maps it again for the next step.
         let (attribute, mut all) = (CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, u64::MAX);
@@ -51,26 +65,44 @@ pub fn open(ordinal: usize) -> Result<Device> {
     let cuda = CudaDevice::new_with_stream(ordinal)?;
     // SAFETY: the events order work between streams, and this device's tensors only ever meet its one stream.
     unsafe { cuda.disable_event_tracking() };
-    // Otherwise candle's products, when cuBLAS splits them, may round their partial sums to bf16 or f16.
-    let mode = cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
-    // SAFETY: the handle is alive, and nobody else has it yet.
-    unsafe { cublasSetMathMode(*cuda.cublas_handle().handle(), mode) }.result().w()?;
-    Ok(Device::Cuda(cuda))
+    matmul::attach(&cuda)?;
+    let device = Device::Cuda(cuda);
+    ensure_matmul(&device)?;
+    Ok(device)
 }
 
 /// The driver compiles our kernels when they are first used, and would then fail with a bare error code.
-fn ensure_runnable(driver: u32, toolkit: u32, card: i32, built_for: i32) -> Result<()> {
-    if driver < toolkit {
-        let [has, needs] = [driver, toolkit].map(|version| format!("{}.{}", version / 1000, version % 1000 / 10));
-        bail!("the NVIDIA driver is for CUDA {has} and this build needs {needs}; update it, or use --device cpu");
+fn ensure_driver(driver: u32, toolkit: u32) -> Result<()> {
+    if driver >= toolkit {
+        return Ok(());
     }
+    let [has, needs] = [driver, toolkit].map(|version| format!("CUDA {}.{}", version / 1000, version % 1000 / 10));
+    let wanted = match DRIVERS.iter().find(|(cuda, _)| *cuda == toolkit) {
+        Some((_, series)) => format!("version {series} or later"),
+        None => format!("one for {needs}"),
+    };
+    bail!("the NVIDIA driver is too old: it is for {has}; install {wanted}, or use --device cpu")
+}
+
+fn ensure_card(toolkit: u32, card: i32, built_for: i32) -> Result<()> {
+    const REMEDY: &str = "build from source as docs/gpu.md says, or use --device cpu";
     if card >= 100 && toolkit < 12080 {
-        bail!("this GPU needs a build with CUDA 12.8 or later; run scripts/install here, or use --device cpu");
+        bail!("this GPU needs a build with CUDA 12.8 or later; {REMEDY}");
     }
     if card < built_for || (built_for >= FIRST_UNPORTABLE && card != built_for) {
-        bail!("this build is for compute capability {built_for} and the GPU has {card}; run scripts/install here");
+        bail!("this build is for compute capability {built_for} and the GPU has {card}; {REMEDY}");
     }
     Ok(())
+}
+
+/// The plain forms rest on `matmul`, so there is nothing to give way to if it is wrong.
+fn ensure_matmul(device: &Device) -> Result<()> {
+    let values = Tensor::arange(0_u32, 2 * 70 * 19, &Device::Cpu)?.to_dtype(DType::F32)?.sin()?.reshape((2, 70, 19))?;
+    let product = |x: Tensor| x.matmul(&x.t()?)?.matmul(&x);
+    match relative_error(&product(values.to_device(device)?)?, &product(values)?)? {
+        ..=1e-3 => Ok(()),
+        error => bail!("this GPU's matrix product is off by {error:.1e}; use --device cpu, and please report it"),
+    }
 }
 
 /// `open` has seen to it that the card is no older than the build.
@@ -89,12 +121,12 @@ pub fn capacity(ordinal: usize) -> Option<u32> {
     Some(multiprocessors(&context)? * u32::try_from(threads).ok()?)
 }
 
-/// What the driver has free, and what the pool keeps for us.
-pub fn free_memory(cuda: &CudaDevice) -> Result<usize> {
+/// The bytes that this process can have, and how many of those it uses now.
+pub fn memory(cuda: &CudaDevice) -> Result<(usize, usize)> {
     let context = cuda.cuda_stream().context().clone();
     let (free, _) = context.mem_get_info().w()?;
     if !context.has_async_alloc() {
-        return Ok(free);
+        return Ok((free, 0));
     }
     let pooled = |attribute| {
         let mut bytes = 0_u64;
@@ -105,25 +137,29 @@ pub fn free_memory(cuda: &CudaDevice) -> Result<usize> {
         Ok::<_, DriverError>(bytes as usize)
     };
     let reserved = pooled(CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT).w()?;
-    Ok(free + reserved.saturating_sub(pooled(CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT).w()?))
+    Ok((free + reserved, pooled(CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT).w()?))
 }
 
 #[cfg(test)]
 mod tests {
-    use super::ensure_runnable;
+    use super::{ensure_card, ensure_driver};
 
     #[test]
     fn a_build_runs_on_its_own_and_later_cards_unless_it_is_for_one_capability() {
         for (card, built_for) in [(80, 80), (86, 80), (120, 80), (75, 75), (90, 90)] {
-            assert!(ensure_runnable(13010, 13000, card, built_for).is_ok());
+            assert!(ensure_card(13000, card, built_for).is_ok());
         }
         for (card, built_for) in [(75, 80), (86, 89), (120, 90), (103, 100), (121, 120)] {
-            assert!(
-                ensure_runnable(13000, 13000, card, built_for).unwrap_err().to_string().contains("scripts/install")
-            );
+            assert!(ensure_card(13000, card, built_for).unwrap_err().to_string().contains("build from source"));
         }
-        assert!(ensure_runnable(12080, 12060, 120, 80).unwrap_err().to_string().contains("12.8 or later"));
-        let old_driver = ensure_runnable(12080, 13000, 90, 80).unwrap_err().to_string();
-        assert!(old_driver.contains("for CUDA 12.8 and this build needs 13.0"));
+        assert!(ensure_card(12060, 120, 80).unwrap_err().to_string().contains("12.8 or later"));
+    }
+
+    #[test]
+    fn an_old_driver_is_told_which_to_install() {
+        assert!(ensure_driver(13000, 13000).is_ok() && ensure_driver(13010, 12060).is_ok());
+        let told = |toolkit| ensure_driver(12080, toolkit).unwrap_err().to_string();
+        assert!(told(13000).contains("it is for CUDA 12.8; install version 580 or later"));
+        assert!(told(14010).contains("install one for CUDA 14.1"));
     }
 }

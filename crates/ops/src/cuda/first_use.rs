@@ -5,6 +5,7 @@ use std::fmt::Display;
 
 use candle_core::{DType, Device, Error, Result, Tensor};
 
+use super::product::Epilogue;
 use super::{Gpu, lock};
 use crate::{Backend, Precision, relative_error};
 
@@ -50,10 +51,14 @@ pub fn few(x: &Tensor, axis: usize) -> Result<Tensor> {
     Tensor::cat(&[0, (side - run) / 2, side - run].into_iter().map(part).collect::<Result<Vec<_>>>()?, axis)
 }
 
-/// Some of `result`, and the same of `x · weightᵀ`.
-pub fn of_product(result: &Tensor, x: &Tensor, weight: &Tensor) -> Result<(Tensor, Tensor)> {
+/// Some of `result`, and the same of `x · weightᵀ` with its bias and GELU.
+pub fn of_product(result: &Tensor, x: &Tensor, weight: &Tensor, epilogue: Epilogue) -> Result<(Tensor, Tensor)> {
     let wide = |x: &Tensor| few(x, 0)?.to_dtype(DType::F32);
-    Ok((few(&few(result, 0)?, 1)?, wide(x)?.matmul(&wide(weight)?.t()?)?))
+    let mut want = wide(x)?.matmul(&wide(weight)?.t()?)?;
+    if let Some(bias) = epilogue.bias {
+        want = want.broadcast_add(&wide(bias)?)?;
+    }
+    Ok((few(&few(result, 0)?, 1)?, if epilogue.gelu { want.gelu_erf()? } else { want }))
 }
 
 /// Some of `result`, and the same of the last head's attention.

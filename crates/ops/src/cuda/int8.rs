@@ -1,4 +1,4 @@
-//! Launching kernels/quantise.cu and kernels/int8_product.cu. Their floats are bf16.
+//! Launching kernels/quantise.cu, and the product of its codes. Their floats are bf16.
 
 use candle_core::{DType, Result, Tensor};
 
@@ -8,17 +8,14 @@ use super::fused::{LARGEST_BLOCK, PACK, WARP};
 use super::launch::Argument::{Count, Memory, Optional, Real};
 use super::launch::{Launch, Module, module};
 use super::memory::packed;
+use super::product::Epilogue;
 use crate::int8::Product;
 use crate::norm::EPSILON;
 use crate::{Gated, Quantised};
 
 const QUANTISE: Module = module!("quantise");
-const PRODUCT: Module = module!("int8_product");
-// As in the kernels.
+// As in the kernel.
 const HELD_PACKS: usize = 4;
-const PRODUCT_ROWS: usize = 128;
-const DEPTH: usize = 64;
-const STAGES: usize = 3;
 
 impl Gpu {
     pub fn has_int8(&self, activations: DType) -> bool {
@@ -111,38 +108,20 @@ impl Gpu {
         activations: DType,
     ) -> Result<Option<Tensor>> {
         let ((rows, inputs), outputs) = (x.codes.dims2()?, weight.codes.dim(0)?);
-        if !self.has_int8(activations) || !inputs.is_multiple_of(DEPTH) || !outputs.is_multiple_of(PACK) {
+        if !self.has_int8(activations) {
             return Ok(None);
         }
-        // The wide tile reads a quarter less, but there must be enough tiles to fill the card.
-        let tiles = |width: usize| rows.div_ceil(PRODUCT_ROWS) * outputs.div_ceil(width);
-        let width = if tiles(256) >= self.multiprocessors { 256 } else { 128 };
         let result = self.unwritten((rows, outputs), DType::BF16)?;
-        let memory = [&result, &x.codes, &x.scales, &weight.codes, &weight.scales].map(Memory);
-        let arguments: Vec<_> = memory
-            .into_iter()
-            .chain([Optional(weight.bias.as_ref())])
-            .chain([rows, inputs, outputs].map(Count))
-            .collect();
-        let (kernel, shared_bytes) = (&format!("int8_product_{width}"), STAGES * (PRODUCT_ROWS + width) * DEPTH);
-        let launch = Launch {
-            module: PRODUCT,
-            kernel,
-            blocks: tiles(width),
-            threads: width,
-            shared_bytes,
-            shape: &[rows, inputs, outputs],
-        };
-        // SAFETY: codes and scales are always whole tensors, and the layer has checked their sizes.
-        unsafe { self.launch(launch, &arguments) }?;
+        let epilogue = Epilogue { scales: Some([&x.scales, &weight.scales]), bias: weight.bias.as_ref(), gelu };
         let compare = || {
             let x = Quantised { codes: few(&x.codes, 0)?, scales: few(&x.scales, 0)?, group: x.group };
             let bias = weight.bias.as_ref().map(|bias| few(bias, 0)).transpose()?;
             let weight = Product { codes: few(&weight.codes, 0)?, scales: few(&weight.scales, 0)?, bias };
-            Ok((few(&few(&result, 0)?, 1)?, weight.forward(&x, false)?))
+            Ok((few(&few(&result, 0)?, 1)?, weight.forward(&x, gelu)?))
         };
+        let problem = format_args!("our 8-bit product of {rows} rows from {inputs} to {outputs}");
         let is_right =
-            self.vouch(format_args!("our 8-bit product of {rows} rows from {inputs} to {outputs}"), compare)?;
-        is_right.then(|| self.finish(result, None, None, gelu, None)).transpose()
+            self.tensor_core_product(&x.codes, &weight.codes, &result, epilogue)? && self.vouch(problem, compare)?;
+        Ok(is_right.then_some(result))
     }
 }

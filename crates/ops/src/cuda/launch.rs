@@ -20,6 +20,7 @@ macro_rules! module {
 }
 pub(super) use module;
 
+#[derive(Clone, Copy)]
 pub enum Argument<'a> {
     Memory(&'a Tensor),
     Optional(Option<&'a Tensor>),

@@ -7,6 +7,7 @@ use candle_core::{DType, Result, Tensor};
 use super::Gpu;
 use super::fused::{PACK, Taps};
 use super::memory::packed;
+use super::product::Epilogue;
 use crate::conv::Window;
 use crate::{HostTensor, Resample};
 
@@ -40,8 +41,15 @@ impl Layer {
         if skip.is_some_and(|skip| skip.dims() != product.dims()) {
             candle_core::bail!("a layer's result of {:?} does not fit what it is added to", product.shape());
         }
-        self.gpu.product(x, &self.weight, &product)?;
-        self.gpu.finish(product, self.bias.as_ref(), skip, gelu, None)
+        let bias = self.bias.as_ref();
+        if skip.is_none() {
+            return self
+                .gpu
+                .product(x, &self.weight, &product, Epilogue { scales: None, bias, gelu })
+                .map(|()| product);
+        }
+        self.gpu.product(x, &self.weight, &product, Epilogue::default())?;
+        self.gpu.finish(product, bias, skip, gelu, None)
     }
 
     /// From `[pixels, inputs]` to `[pixels, outputs]`.
@@ -50,7 +58,9 @@ impl Layer {
         let (height, width) = window.output();
         // Tensor cores need whole packs of outputs, and the last convolution of a picture has three.
         let outputs = self.weight.dim(0)?;
-        let weight = self.weight.pad_with_zeros(0, 0, outputs.next_multiple_of(PACK) - outputs)?;
+        // It is widened first, since a card before capability 80 cannot copy rows of bf16.
+        let weight =
+            self.weight.to_dtype(self.dtype)?.pad_with_zeros(0, 0, outputs.next_multiple_of(PACK) - outputs)?;
         let product = self.gpu.unwritten((height * width, weight.dim(0)?), self.dtype)?;
         if !self.by_cudnn(&picture, &weight, window, &product)? {
             self.in_strips(&picture, &weight, window, &product)?;
@@ -65,11 +75,10 @@ impl Layer {
     }
 
     /// cuDNN would take f32 products in TF32. The encoder's three halvings are not worth plans of their own.
-    #[cfg(feature = "cudnn")]
     fn by_cudnn(&self, picture: &Tensor, weight: &Tensor, window: Window, product: &Tensor) -> Result<bool> {
         let (height, width) = window.output();
         let picture = match window.resample {
-            _ if self.dtype == DType::F32 => return Ok(false),
+            _ if self.dtype == DType::F32 || !self.gpu.has_cudnn() => return Ok(false),
             Resample::Down => return Ok(false),
             Resample::Same => picture.clone(),
             Resample::Up => {
@@ -80,24 +89,20 @@ impl Layer {
         self.gpu.convolve(&picture, weight, product)
     }
 
-    #[cfg(not(feature = "cudnn"))]
-    fn by_cudnn(&self, _: &Tensor, _: &Tensor, _: Window, _: &Tensor) -> Result<bool> {
-        Ok(false)
-    }
-
     fn in_strips(&self, picture: &Tensor, weight: &Tensor, window: Window, product: &Tensor) -> Result<()> {
         let taps = match window.resample {
             Resample::Same => Taps { side: 3, stride: 1, before: 1, zoom: 1 },
             Resample::Up => Taps { side: 3, stride: 1, before: 1, zoom: 2 },
             Resample::Down => Taps { side: 3, stride: 2, before: 0, zoom: 1 },
         };
-        let (weight, count) = (weight.to_dtype(self.dtype)?, product.dim(0)?);
+        let count = product.dim(0)?;
         // A round number of rows keeps each strip of the product aligned.
         let strip = UNROLLED_VALUES.div_ceil(weight.dim(1)?).next_multiple_of(256);
         for first in (0..count).step_by(strip) {
             let pixels = first..count.min(first + strip);
             let part = product.narrow(0, first, pixels.len())?;
-            self.gpu.product(&self.gpu.unroll(picture, taps, window.output().1, pixels)?, &weight, &part)?;
+            let unrolled = self.gpu.unroll(picture, taps, window.output().1, pixels)?;
+            self.gpu.product(&unrolled, weight, &part, Epilogue::default())?;
         }
         Ok(())
     }

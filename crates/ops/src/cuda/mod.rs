@@ -1,4 +1,4 @@
-//! The CUDA forms: cuBLASLt's products, cuDNN's convolution, and our own attention, 8-bit products and fused norms.
+//! The CUDA forms: our own products, attention and fused norms, and cuBLASLt and cuDNN where they are installed.
 //!
 //! All work and all allocations go to the device's one stream, in order. That is why a buffer may be dropped as soon
 //! as the work that uses it has been queued, and why nothing waits for the GPU but a shape's first use.
@@ -6,7 +6,6 @@
 
 mod attention;
 mod blas;
-#[cfg(feature = "cudnn")]
 mod cudnn;
 pub mod device;
 mod first_use;
@@ -16,7 +15,9 @@ mod int8;
 mod launch;
 mod layer;
 mod memory;
+mod nvidia;
 mod plans;
+mod product;
 #[cfg(test)]
 mod tests;
 
@@ -29,25 +30,23 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{env, fmt, mem};
 
 use candle_core::cuda::WrapErr;
-use candle_core::{CudaDevice, Device, Result};
+use candle_core::{CudaDevice, DType, Device, Result};
 use cudarc::driver::CudaStream;
 use cudarc::driver::sys::{CUevent_flags, CUstreamCaptureStatus};
 
 pub use attention::OwnKeys;
-#[cfg(feature = "cudnn")]
 pub use cudnn::Keys;
 pub use graph::Graph;
 pub use layer::Layer;
+use nvidia::Installed;
 
 /// What one backend keeps on its GPU between operations.
 pub struct Gpu {
     blas: Mutex<blas::Blas>,
-    #[cfg(feature = "cudnn")]
     cudnn: Mutex<cudnn::Cudnn>,
-    #[cfg(feature = "cudnn")]
-    has_cudnn: bool,
+    installed_cublas_lt: Installed,
+    installed_cudnn: Installed,
     /// For timing either attention on any card.
-    #[cfg(feature = "cudnn")]
     prefers_cudnn: Option<bool>,
     /// Such as 89.
     capability: i32,
@@ -71,24 +70,17 @@ impl Gpu {
         // A capture can neither wait for a launch nor allocate outside a memory pool.
         let capturable = profile.is_none() && stream.context().has_async_alloc();
         let wanted = env::var_os("ANIMAFLOW_CUDA_GRAPH").is_none_or(|value| value != "0");
-        #[cfg(feature = "cudnn")]
-        let flaw = cudnn::flaw();
         Self {
             blas: Mutex::default(),
-            #[cfg(feature = "cudnn")]
             cudnn: Mutex::default(),
-            #[cfg(feature = "cudnn")]
-            has_cudnn: flaw.is_none(),
-            #[cfg(feature = "cudnn")]
+            installed_cublas_lt: Installed::cublas_lt(),
+            installed_cudnn: Installed::cudnn(),
             prefers_cudnn: env::var_os("ANIMAFLOW_CUDA_ATTENTION").map(|name| name == "cudnn"),
             capability: stream.context().compute_capability().map_or(0, |(major, minor)| 10 * major + minor),
             multiprocessors: device::multiprocessors(stream.context()).unwrap_or(1) as usize,
             verdicts: Mutex::default(),
             evictions: AtomicUsize::new(0),
             graphs: Mutex::new(if capturable && wanted { graph::Trust::Unchecked } else { graph::Trust::Refused }),
-            #[cfg(feature = "cudnn")]
-            notices: Mutex::new(Vec::from_iter(flaw.as_ref().map(|flaw| gave_way("cuDNN", flaw)))),
-            #[cfg(not(feature = "cudnn"))]
             notices: Mutex::default(),
             profile,
             stream,
@@ -97,9 +89,19 @@ impl Gpu {
         }
     }
 
-    /// Whether the card and the build have our attention and our 8-bit kernels.
+    /// Whether the card and the build have our kernels for the tensor cores.
     fn has_tensor_kernels(&self) -> bool {
         device::has_bf16() && self.capability >= 80
+    }
+
+    pub fn has_cudnn(&self) -> bool {
+        self.installed_cudnn.is_usable()
+    }
+
+    /// The libraries that work in this type goes to, with their versions. cuDNN gets none in f32.
+    pub fn libraries(&self, dtype: DType) -> Vec<String> {
+        let offered = [Some(self.installed_cublas_lt), (dtype != DType::F32).then_some(self.installed_cudnn)];
+        offered.into_iter().flatten().filter(|library| library.is_usable()).map(|library| library.to_string()).collect()
     }
 
     pub fn take_notices(&self) -> Vec<String> {
@@ -107,7 +109,9 @@ impl Gpu {
     }
 
     fn give_way(&self, what: impl fmt::Display, cause: &candle_core::Error) {
-        lock(&self.notices).push(gave_way(what, cause));
+        let cause = cause.to_string();
+        let reason = cause.lines().next().unwrap_or_default();
+        lock(&self.notices).push(format!("{what} is unavailable ({reason}), so a slower form is used"));
     }
 
     fn is_capturing(&self) -> bool {
@@ -134,21 +138,11 @@ impl Drop for Gpu {
 }
 
 impl fmt::Debug for Gpu {
-    /// The card and the libraries, such as `NVIDIA H100, cuDNN 9.17.0`.
+    /// The card and the libraries, such as `NVIDIA H100, cuBLASLt 13.1.0, no cuDNN`.
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}, ", self.stream.context().name().unwrap_or_else(|_| "GPU".to_owned()))?;
-        #[cfg(feature = "cudnn")]
-        return write!(f, "cuDNN {}", cudnn::version());
-        #[cfg(not(feature = "cudnn"))]
-        write!(f, "no cuDNN")
+        let card = self.stream.context().name().unwrap_or_else(|_| "GPU".to_owned());
+        write!(f, "{card}, {}, {}", self.installed_cublas_lt, self.installed_cudnn)
     }
-}
-
-fn gave_way(what: impl fmt::Display, cause: impl ToString) -> String {
-    format!(
-        "{what} is unavailable ({}), so a slower form is used",
-        cause.to_string().lines().next().unwrap_or_default()
-    )
 }
 
 /// A panic elsewhere leaves these caches whole, so poisoning means nothing here.

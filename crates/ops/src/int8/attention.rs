@@ -3,7 +3,8 @@
 use candle_core::{D, DType, Result, Tensor, bail};
 
 use super::rows::{integers, nearest};
-use crate::Backend;
+use crate::norm::ensure_head_norm_fits;
+use crate::{Backend, HeadNorms};
 
 /// The shares of this many keys have a scale of their own.
 const TILE: usize = 64;
@@ -20,18 +21,38 @@ impl Backend {
     /// The keys lose their mean, which softmax ignores. Queries and keys have a scale for each token of each head,
     /// and values one for each channel. The shares are unsigned, and the total is that of the rounded ones.
     pub fn int8_attention(&self, q: &Tensor, k: &Tensor, v: &Tensor) -> Result<Tensor> {
-        let ((_, heads, size), (keys, ..)) = (q.dims3()?, k.dims3()?);
-        if k.dims() != [keys, heads, size] || v.dims() != k.dims() || keys == 0 {
-            bail!("queries of {:?} do not go with keys of {:?} and values of {:?}", q.shape(), k.shape(), v.shape());
-        }
+        ensure_fit(q, k, v)?;
         #[cfg(feature = "cuda")]
         if let crate::backend::Form::Cuda(gpu) = self.form(crate::Op::Int8Attention)
-            && let Some(result) = gpu.int8_attention(q, k, v, self.activations())?
+            && let Some(result) = gpu.int8_attention([q, k, v], None, self.activations())?
         {
             return Ok(result);
         }
         plain(q, k, v)?.to_dtype(self.activations())
     }
+
+    /// The same after the head norms of `q` and `k`, which a GPU takes as it quantises them.
+    pub fn normed_int8_attention(&self, q: &Tensor, k: &Tensor, v: &Tensor, norms: HeadNorms) -> Result<Tensor> {
+        let rope = Some(norms.rope);
+        ensure_fit(q, k, v)?;
+        ensure_head_norm_fits(q, norms.q, rope)?;
+        ensure_head_norm_fits(k, norms.k, rope)?;
+        #[cfg(feature = "cuda")]
+        if let crate::backend::Form::Cuda(gpu) = self.form(crate::Op::Int8Attention)
+            && let Some(result) = gpu.int8_attention([q, k, v], Some(norms), self.activations())?
+        {
+            return Ok(result);
+        }
+        self.int8_attention(&self.head_norm(q, norms.q, rope)?, &self.head_norm(k, norms.k, rope)?, v)
+    }
+}
+
+fn ensure_fit(q: &Tensor, k: &Tensor, v: &Tensor) -> Result<()> {
+    let ((_, heads, size), (keys, ..)) = (q.dims3()?, k.dims3()?);
+    if k.dims() != [keys, heads, size] || v.dims() != k.dims() || keys == 0 {
+        bail!("queries of {:?} do not go with keys of {:?} and values of {:?}", q.shape(), k.shape(), v.shape());
+    }
+    Ok(())
 }
 
 fn plain(q: &Tensor, k: &Tensor, v: &Tensor) -> Result<Tensor> {

@@ -8,6 +8,7 @@
 #include <thread>
 #include <vector>
 
+#define REAL_THREADS
 #include "expect.h"
 
 static std::optional<std::barrier<>> block_barrier;

@@ -93,11 +93,13 @@ template <class A, class S> void multiply(S (&sums)[4], const unsigned (&a)[4], 
             for (unsigned i = 0; i < TERMS / 2; i++) left[in_left[i]] = S(reinterpret_cast<const A*>(lanes[lane].left)[i]);
             for (unsigned i = 0; i < TERMS / 4; i++) right[in_right[i]] = S(reinterpret_cast<const B*>(lanes[lane].right)[i]);
         }
-        for (unsigned i = 0; i < 4 * WARP; i++) {
-            S& sum = static_cast<S*>(lanes[i / 4].result)[i % 4];
-            const unsigned row = SUMS[i / 4][i % 4] % 16, column = SUMS[i / 4][i % 4] / 16;
-            for (unsigned term = 0; term < TERMS; term++) sum += left[row + 16 * term] * right[column + 8 * term];
+        S products[8 * 16] = {};
+        for (unsigned column = 0; column < 8; column++) {
+            for (unsigned term = 0; term < TERMS; term++) {
+                for (unsigned row = 0; row < 16; row++) products[row + 16 * column] += left[row + 16 * term] * right[column + 8 * term];
+            }
         }
+        for (unsigned i = 0; i < 4 * WARP; i++) static_cast<S*>(lanes[i / 4].result)[i % 4] += products[SUMS[i / 4][i % 4]];
     };
     __syncwarp();
 }
@@ -105,6 +107,7 @@ template <class A, class S> void multiply(S (&sums)[4], const unsigned (&a)[4], 
 inline float power_of_two(float x) { return std::exp2(x); }
 
 #include "../../kernels/attention.cu"
+#include "../../kernels/general_product.cu"
 #include "../../kernels/int8_attention.cu"
-#include "../../kernels/int8_product.cu"
+#include "../../kernels/product.cu"
 #include "../../kernels/quantise.cu"

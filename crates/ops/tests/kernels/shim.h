@@ -21,7 +21,10 @@
 struct Place {
     unsigned x;
 };
-inline thread_local Place threadIdx, blockIdx, blockDim;
+#ifdef REAL_THREADS
+thread_local
+#endif
+inline Place threadIdx, blockIdx, blockDim;
 
 void __syncthreads();
 void __syncwarp();

@@ -1,6 +1,8 @@
-// The 8-bit kernels and both attentions, unchanged, at ragged sizes against their formulas in f64.
+// The products, the 8-bit kernels and both attentions, unchanged, at ragged sizes against their formulas in f64.
 // Every buffer has its exact size, so that the sanitisers see a stray access.
 #include <algorithm>
+#include <complex>
+#include <numeric>
 
 #include "expect.h"
 #include "instructions.h"
@@ -14,21 +16,46 @@ static void launch(unsigned blocks, unsigned threads, unsigned shared, const Wor
     for (blockDim = {threads}, blockIdx = {0}; blockIdx.x < blocks; blockIdx.x++) block::run(shared, kernel);
 }
 
-static void check_product(auto kernel, unsigned width, unsigned rows, unsigned inputs, unsigned outputs, bool has_bias) {
-    const auto x = random_values<int8_t>(rows * inputs, 127.0f), w = random_values<int8_t>(outputs * inputs, 128.0f, -0.5f);
+static double exact_gelu(double x) { return x * std::erfc(-x / std::sqrt(2.0)) / 2.0; }
+
+// With `finished` there is a bias and GELU.
+template <class T, class A, class... Rest>
+static void check_product(void (*kernel)(T*, const A*, Rest...), unsigned width, unsigned rows, unsigned inputs, unsigned outputs, bool finished) {
+    constexpr bool CODES = sizeof(A) == 1;
+    const auto x = random_values<A>(rows * inputs, CODES ? 127.0f : 1.0f), w = random_values<A>(outputs * inputs, CODES ? 128.0f : 1.0f, -0.5f);
     const auto x_scales = random_values<float>(rows, 1e-2f), w_scales = random_values<float>(outputs, 1e-2f);
     const auto bias = random_values<float>(outputs, 1.0f);
-    auto result = unwritten<bf16>(rows * outputs);
+    auto result = unwritten<T>(rows * outputs);
     launch(covering(rows, 128) * covering(outputs, width), width, 3 * (128 + width) * 64, [&] {
-        kernel(result.data(), x.data(), x_scales.data(), w.data(), w_scales.data(), has_bias ? bias.data() : nullptr, rows, inputs, outputs);
+        kernel(result.data(), x.data(), w.data(), CODES ? x_scales.data() : nullptr, CODES ? w_scales.data() : nullptr,
+               finished ? bias.data() : nullptr, finished, rows, inputs, outputs);
     });
     Doubles want;
     for (unsigned i = 0; i < result.size(); i++) {
         double sum = 0.0;
-        for (unsigned term = 0; term < inputs; term++) sum += x[i / outputs * inputs + term] * w[i % outputs * inputs + term];
-        want.push_back(sum * x_scales[i / outputs] * w_scales[i % outputs] + (has_bias ? bias[i % outputs] : 0.0));
+        for (unsigned term = 0; term < inputs; term++) sum += wide(x[i / outputs * inputs + term]) * wide(w[i % outputs * inputs + term]);
+        if (CODES) sum *= double(x_scales[i / outputs]) * w_scales[i % outputs];
+        want.push_back(finished ? exact_gelu(sum + bias[i % outputs]) : sum);
     }
-    expect("int8_product", result, want);
+    expect("product", result, want);
+}
+
+// Two items, with a gap after each row and each item. The second item of w is the first again.
+template <class T, class... Rest>
+static void check_general_product(void (*kernel)(T*, Rest...), unsigned rows, unsigned inputs, unsigned outputs, bool turn_x, bool turn_w) {
+    const unsigned x_row = turn_x ? 1 : inputs + 1, x_term = turn_x ? rows + 1 : 1, w_row = turn_w ? 1 : inputs, w_term = turn_w ? outputs : 1;
+    const unsigned x_last = (rows - 1) * x_row + (inputs - 1) * x_term, x_item = x_last + 3;
+    const auto x = random_values<T>(x_item + x_last + 1, 1.0f), w = random_values<T>(outputs * inputs, 1.0f);
+    auto result = unwritten<T>(2 * rows * outputs);
+    launch(2 * covering(rows, 64) * covering(outputs, 64), 256, 0, [&] {
+        kernel(result.data(), rows * outputs, outputs, x.data(), x_item, x_row, x_term, w.data(), 0, w_row, w_term, rows, inputs, outputs);
+    });
+    Doubles want(result.size());
+    for (unsigned i = 0; i < want.size(); i++) {
+        const unsigned start = i / outputs / rows * x_item + i / outputs % rows * x_row;
+        for (unsigned term = 0; term < inputs; term++) want[i] += wide(x[start + term * x_term]) * wide(w[i % outputs * w_row + term * w_term]);
+    }
+    expect("general_product", result, want);
 }
 
 // By the matrix itself: an entry is negative if an odd number of its base-4 digits lie on the antidiagonal.
@@ -60,7 +87,7 @@ static void check_quantise(unsigned rows, unsigned width, unsigned group, bool g
     auto scales = unwritten<float>(rows);
     launch(rows, covering(width, 32 * WARP) * WARP, 0, [&] { quantise_bf16(codes.data(), scales.data(), x.data(), width, group, gelu); });
     Doubles want;
-    for (bf16 value : x) want.push_back(wide(value) * (gelu ? std::erfc(-wide(value) / std::sqrt(2.0)) / 2.0 : 1.0));
+    for (bf16 value : x) want.push_back(gelu ? exact_gelu(wide(value)) : wide(value));
     expect_rows("quantise", codes, scales, want, group);
 }
 
@@ -92,13 +119,40 @@ template <class T> struct Heads {
     std::vector<T> v = random_values<T>(keys * v_stride - 2 * stride, 1.0f), result = unwritten<T>(queries * stride);
     float scale = M_LOG2E / std::sqrt(HEAD);
 
+    // An empty vector stands for a null pointer.
+    Floats q_weight, k_weight, cosines, sines;
+
+    // The norms' weights keep the logits as large as they are without them.
+    Heads& with_norms(bool of_keys, bool turned) {
+        q_weight = random_values<float>(HEAD, 1.0f, 2.0f);
+        if (of_keys) k_weight = random_values<float>(HEAD, 0.5f, 1.0f);
+        for (float angle : random_values<float>(turned * queries * HEAD / 2, 3.0f)) cosines.push_back(std::cos(angle)), sines.push_back(std::sin(angle));
+        return *this;
+    }
+
+    Doubles normed(const std::vector<T>& x, const Floats& weight) const {
+        Doubles y(x.size());
+        std::transform(x.begin(), x.end(), y.begin(), wide<T>);
+        for (unsigned first = 0; first < y.size() && !weight.empty(); first += HEAD) {
+            const double length = std::sqrt(std::inner_product(&y[first], &y[first] + HEAD, &y[first], 0.0) / HEAD + 1e-6);
+            for (unsigned i = 0; i < HEAD; i++) y[first + i] *= weight[i] / length;
+            for (unsigned i = 0, angle = first / stride * HEAD / 2; i < HEAD / 2 && !cosines.empty(); i++, angle++) {
+                const auto turned = std::complex(y[first + i], y[first + i + HEAD / 2]) * std::complex<double>(cosines[angle], sines[angle]);
+                y[first + i] = turned.real(), y[first + i + HEAD / 2] = turned.imag();
+            }
+        }
+        return y;
+    }
+
+    // The float kernel rounds its normed queries to T, as a norm that wrote them would.
     Doubles attended(unsigned padding) const {
-        Doubles want(result.size());
+        Doubles want(result.size()), q = normed(this->q, q_weight), k = normed(this->k, k_weight);
+        for (double& value : q) value = wide(T(float(value)));
         for (unsigned first = 0; first < want.size(); first += HEAD) {
             double total = padding;
             for (unsigned key = 0; key < keys; key++) {
                 double dot = 0.0;
-                for (unsigned i = 0; i < HEAD; i++) dot += wide(q[first + i]) * wide(k[key * stride + first % stride + i]);
+                for (unsigned i = 0; i < HEAD; i++) dot += q[first + i] * k[key * stride + first % stride + i];
                 const double weight = std::exp(dot / std::sqrt(HEAD));
                 for (unsigned i = 0; i < HEAD; i++) want[first + i] += weight * wide(v[key * v_stride + first % stride + i]);
                 total += weight;
@@ -122,21 +176,33 @@ template <class T> struct Heads {
 
 template <class T> static void check_attention(auto kernel, Heads<T> x, unsigned padding, double tolerance) {
     launch(x.heads * covering(x.queries, QUERIES), 128, 48 << 10, [&] {
-        kernel(x.result.data(), x.q.data(), x.k.data(), x.v.data(), x.queries, x.keys, padding, x.heads, x.stride, x.stride, x.v_stride, x.scale);
+        kernel(x.result.data(), x.q.data(), x.k.data(), x.v.data(), x.queries, x.keys, padding, x.heads, x.stride, x.stride, x.v_stride, x.scale,
+               x.q_weight.data(), x.cosines.data(), x.sines.data(), 1e-6f);
     });
     x.expect_within("attention", padding, tolerance);
 }
 
-static void check_int8_attention(unsigned tokens, unsigned heads) {
-    Heads<bf16> x{tokens, tokens, heads};
+static void check_int8_attention(Heads<bf16> x) {
+    const unsigned tokens = x.queries, heads = x.heads;
     const unsigned rows = heads * covering(tokens, 64) * 64;
     Codes q(rows * HEAD), k(q), v(q);
     auto sums = unwritten<float>(heads * PARTS * HEAD), peaks = sums, q_scales = unwritten<float>(rows), k_scales = q_scales;
     auto v_scales = unwritten<float>(heads * HEAD);
-    launch(heads * PARTS, 256, 0, [&] { summarise_heads(sums.data(), peaks.data(), x.k.data(), x.v.data(), tokens, x.stride, x.v_stride); });
+    launch(heads * PARTS, 256, 0, [&] {
+        summarise_heads(sums.data(), peaks.data(), x.k.data(), x.v.data(), tokens, x.stride, x.v_stride, x.k_weight.data(), x.cosines.data(),
+                        x.sines.data(), 1e-6f);
+    });
+    // The result would hardly show a wrong mean, since softmax ignores it.
+    const Doubles keys = x.normed(x.k, x.k_weight);
+    Doubles want_totals(x.stride);
+    Floats totals(x.stride);
+    for (unsigned i = 0; i < keys.size(); i++) want_totals[i % x.stride] += keys[i];
+    for (unsigned i = 0; i < sums.size(); i++) totals[i / (PARTS * HEAD) * HEAD + i % HEAD] += sums[i];
+    expect("summarise_heads", totals, want_totals);
     launch(rows / 64, 256, 0, [&] {
         quantise_heads(q.data(), q_scales.data(), k.data(), k_scales.data(), v.data(), v_scales.data(), x.q.data(), x.k.data(), x.v.data(),
-                       sums.data(), peaks.data(), tokens, x.stride, x.stride, x.v_stride);
+                       sums.data(), peaks.data(), tokens, x.stride, x.stride, x.v_stride, x.q_weight.data(), x.k_weight.data(),
+                       x.cosines.data(), x.sines.data(), 1e-6f);
     });
     launch(heads * covering(tokens, QUERIES), 128, (32 << 10) + 256, [&] {
         int8_attention(x.result.data(), q.data(), q_scales.data(), k.data(), k_scales.data(), v.data(), v_scales.data(), tokens, heads, x.scale);
@@ -147,9 +213,17 @@ static void check_int8_attention(unsigned tokens, unsigned heads) {
 int main() {
     for (bool option : {false, true}) {
         fibres::last_warp_first = option;
-        check_product(int8_product_128, 128, 1, 64, 8, option);
-        check_product(int8_product_128, 128, 141, 320, 136, option);
-        check_product(int8_product_256, 256, 70, 256, 296, option);
+        check_product(product_int8_128, 128, 1, 64, 8, option);
+        check_product(product_int8_128, 128, 141, 320, 136, option);
+        check_product(product_int8_256, 256, 70, 256, 296, option);
+        check_product(product_bf16_128, 128, 1, 32, 8, option);
+        check_product(product_bf16_256, 256, 141, 160, 264, option);
+        check_product(product_f16_128, 128, 70, 96, 136, option);
+        check_product(product_f16_256, 256, 5, 128, 72, option);
+        check_general_product(general_product_f32, 1, 1, 1, option, option);
+        check_general_product(general_product_f32, 70, 37, 131, option, !option);
+        check_general_product(general_product_bf16, 3, 68, 65, option, option);
+        check_general_product(general_product_f16, 65, 16, 3, !option, option);
         for (unsigned group : {1, 4, 16, 64, 256}) check_quantise(2, 768, group, option);
         check_quantise(1, 8192, 256, option);
         check_quantise(3, 72, 4, option);
@@ -158,11 +232,13 @@ int main() {
         check_attention<bf16>(attention_bf16, {141, 109, 2}, 0, 3e-3);
         check_attention<bf16>(attention_bf16, {5, 1, 1}, 511, 4e-3);
         check_attention<f16>(attention_f16, {33, 64, 1}, option ? 448 : 0, 4e-4);
-        check_int8_attention(option ? 1 : 64, 1);
-        check_int8_attention(141, 2);
+        check_attention(attention_bf16, Heads<bf16>{133, 40, 2}.with_norms(false, option), 0, 3e-3);
+        check_attention(attention_f16, Heads<f16>{7, 33, 1}.with_norms(false, option), 479, 4e-4);
+        check_int8_attention({option ? 1u : 64u, option ? 1u : 64u, 1});
+        check_int8_attention(option ? Heads<bf16>{141, 141, 2}.with_norms(true, true) : Heads<bf16>{141, 141, 2});
     }
     // More than one band of tiles.
-    check_product(int8_product_128, 128, 9 * 128 + 5, 64, 136, false);
-    std::printf("%d of %d results of the tensor-core kernels agree with f64\n", cases - failures, cases);
+    check_product(product_int8_128, 128, 9 * 128 + 5, 64, 136, false);
+    std::printf("%d of %d results of the products and attentions agree with f64\n", cases - failures, cases);
     return failures > 0;
 }

@@ -1,6 +1,7 @@
-// The column-major products of cuBLAS and cuBLASLt, and enough of cuRAND for candle to start.
+// The column-major products of cuBLAS and cuBLASLt.
 #pragma once
 #include <cublasLt.h>
+#include <cuda.h>
 
 inline Type type_of(cudaDataType type) { return type == CUDA_R_32F ? Type::F32 : type == CUDA_R_16F ? Type::F16 : Type::BF16; }
 
@@ -60,6 +61,9 @@ inline cublasStatus_t set_attribute(void* object, int name, const void* value, s
 constexpr size_t WORKSPACE = 4096;
 
 extern "C" {
+size_t cublasLtGetVersion() { return dial("no_libraries") ? 0 : 130000; }
+size_t cublasLtGetCudartVersion() { return CUDA_VERSION; }
+
 cublasStatus_t cublasCreate_v2(cublasHandle_t* handle) { return create(handle); }
 cublasStatus_t cublasDestroy_v2(cublasHandle_t handle) { return destroy(handle); }
 cublasStatus_t cublasSetStream_v2(cublasHandle_t, cudaStream_t) { return CUBLAS_STATUS_SUCCESS; }
@@ -69,6 +73,7 @@ cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation
                                           const void* alpha, const void* a, cudaDataType type, int lda, long long apart_a,
                                           const void* b, cudaDataType, int ldb, long long apart_b, const void* beta, void* d,
                                           cudaDataType, int ldd, long long apart_d, int batch, cublasComputeType_t sums, cublasGemmAlgo_t) {
+    if (dial("refuse_blas")) return CUBLAS_STATUS_NOT_SUPPORTED;
     require(sums == CUBLAS_COMPUTE_32F, "a product is not summed in f32");
     require(blas(handle).attributes.contains(CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION), "partial sums may be rounded");
     const auto matrix = [=](const void* start, size_t leading, size_t apart, cublasOperation_t turn) {
@@ -135,9 +140,4 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t operation, 
     queue_product(matrix(a, layout_a, turn_a, 0), matrix(b, layout_b, turn_b, 1), matrix(d, layout_d, false, 3), 1, m, n, k, alpha, beta);
     return CUBLAS_STATUS_SUCCESS;
 }
-
-int curandCreateGenerator(void** generator, int) { return *generator = &card, 0; }
-int curandDestroyGenerator(void*) { return 0; }
-int curandSetStream(void*, void*) { return 0; }
-int curandSetPseudoRandomGeneratorSeed(void*, unsigned long long) { return 0; }
 }

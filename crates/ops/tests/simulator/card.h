@@ -15,14 +15,22 @@
 using Locked = std::lock_guard<std::recursive_mutex>;
 inline std::recursive_mutex card;
 
-// Each test has a thread, and so dials of its own. Counts: launches, bytes, waits and graph_launches. Faults:
-// refuse_blas, refuse_cudnn, spoil_cudnn, skew_cudnn, old_cudnn, spoil_own (our attention and product), spoil_graph, and
-// refuse_capture, which numbers the allocation that spoils a capture. With count_only, nothing is computed.
-extern "C" long* simulator_dial(const char* name) {
-    thread_local std::map<std::string, long> dials = {{"capability", 90}, {"multiprocessors", 2}, {"memory", 24L << 30}};
-    return &dials[name];
+// Each test has a thread, and so dials of its own. A variable such as SIMULATOR_memory gives one its first value.
+// Counts: launches, bytes, elementwise_bytes, waits and graph_launches. Faults: refuse_blas, refuse_cudnn, spoil_cudnn,
+// skew_cudnn, old_cudnn, old_driver, no_libraries, spoil_own (our kernels for the tensor cores), spoil_matmul,
+// spoil_graph, and refuse_capture, which numbers the allocation that spoils a capture. With count_only, nothing is
+// computed.
+extern "C" int64_t* simulator_dial(const char* name) {
+    static const std::map<std::string, int64_t> usual = {{"capability", 90}, {"multiprocessors", 2}, {"memory", 24LL << 30}};
+    thread_local auto& dials = *new std::map<std::string, int64_t>;
+    const auto [entry, is_new] = dials.try_emplace(name);
+    if (is_new) {
+        const char* given = std::getenv(("SIMULATOR_" + entry->first).c_str());
+        entry->second = given ? std::atoll(given) : usual.contains(name) ? usual.at(name) : 0;
+    }
+    return &entry->second;
 }
-inline long& dial(const char* name) { return *simulator_dial(name); }
+inline int64_t& dial(const char* name) { return *simulator_dial(name); }
 
 struct Allocation {
     size_t size;
@@ -30,7 +38,7 @@ struct Allocation {
 };
 // Never destroyed, since buffers are still freed while the process exits.
 inline auto& allocations = *new std::map<const char*, Allocation>;
-inline thread_local long bytes_in_use = 0;
+inline thread_local int64_t bytes_in_use = 0;
 
 inline void set_live(const char* start, bool live) {
     Allocation& allocation = allocations.at(start);

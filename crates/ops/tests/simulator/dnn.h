@@ -79,6 +79,7 @@ inline void queue_convolution(const Descriptor& operation, const Descriptor& pac
 }
 
 extern "C" {
+size_t cudnnGetVersion() { return dial("no_libraries") ? 0 : 91700; }
 size_t cudnnGetCudartVersion() { return CUDA_VERSION - 1000 * dial("old_cudnn"); }
 
 cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) { return *handle = reinterpret_cast<cudnnHandle_t>(new cudaStream_t()), CUDNN_STATUS_SUCCESS; }

@@ -1,4 +1,4 @@
-// The driver. Whatever is not here falls through to the toolkit's stub, which refuses it.
+// The driver. Whatever is not here is refused, as it is where there is no driver.
 #pragma once
 #include <cuda.h>
 
@@ -28,14 +28,16 @@ inline void download(void* target, const void* source, size_t size) {
 
 inline std::map<CUfunction, unsigned> shared_allowed;
 
+constexpr std::align_val_t ALIGNED{256};
+
 inline void forget(const char* start) {
     allocations.erase(start);
-    std::free(const_cast<char*>(start));
+    operator delete(const_cast<char*>(start), ALIGNED);
 }
 
 extern "C" {
 CUresult cuInit(unsigned) { return CUDA_SUCCESS; }
-CUresult cuDriverGetVersion(int* version) { return answer(version, CUDA_VERSION); }
+CUresult cuDriverGetVersion(int* version) { return answer(version, dial("old_driver") ? 12080 : CUDA_VERSION); }
 CUresult cuGetErrorString(CUresult, const char** text) { return answer(text, "simulated"); }
 CUresult cuDeviceGetCount(int* count) { return answer(count, 1); }
 CUresult cuDeviceGet(CUdevice* device, int ordinal) { return answer(device, ordinal); }
@@ -73,11 +75,11 @@ CUresult cuMemGetInfo(size_t* free, size_t* total) { return *total = dial("memor
 CUresult cuDeviceGraphMemTrim(CUdevice) { return CUDA_SUCCESS; }
 
 CUresult cuMemAllocAsync(CUdeviceptr* address, size_t size, CUstream) {
-    if (capturing && long(capturing->owned.size()) + 1 == dial("refuse_capture")) capturing->spoilt = true;
+    if (capturing && int64_t(capturing->owned.size()) + 1 == dial("refuse_capture")) capturing->spoilt = true;
     if (capturing && capturing->spoilt) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
-    if (bytes_in_use + long(size) > dial("memory")) return CUDA_ERROR_OUT_OF_MEMORY;
+    if (bytes_in_use + int64_t(size) > dial("memory")) return CUDA_ERROR_OUT_OF_MEMORY;
     Locked locked(card);
-    const char* start = static_cast<char*>(std::aligned_alloc(256, size / 256 * 256 + 256));
+    const char* start = static_cast<char*>(operator new(size + 1, ALIGNED));
     allocations[start] = {size, false};
     dial("peak_memory") = std::max(dial("peak_memory"), bytes_in_use += size);
     if (capturing) capturing->owned.insert(start), capturing->unfreed.insert(start);
@@ -119,6 +121,9 @@ CUresult cuModuleUnload(CUmodule module) { return delete reinterpret_cast<std::s
 // Only a kernel that is in the real PTX can be had.
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
     static auto& found = *new std::map<std::string, Kernel>;
+    // Before capability 80, candle's PTX has no kernels for bf16 but its conversions.
+    const std::string_view text = name;
+    if (dial("capability") < 80 && text.ends_with("_bf16") && !text.starts_with("cast_") && !our_kernel(name)) return CUDA_ERROR_NOT_FOUND;
     Locked locked(card);
     if (!found.contains(name)) {
         const Kernel kernel = our_kernel(name) ? our_kernel(name) : candle_kernel(name);

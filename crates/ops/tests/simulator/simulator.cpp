@@ -1,5 +1,5 @@
-// A GPU on the CPU, for tests. Preloaded, it answers in place of the driver, cuBLAS, cuBLASLt and cuDNN, so that our
-// host code runs from end to end, with our own kernels unchanged.
+// A GPU on the CPU, for tests. Under the driver's file name, and those of cuBLAS, cuBLASLt and cuDNN if they are wanted,
+// it answers in their place, so that our host code runs from end to end, with our own kernels unchanged.
 //
 // It is strict where a real card would be wrong in silence: fresh and freed memory is NaN, an operand must lie within
 // a live allocation and be as aligned as was promised, and a capture keeps the driver's rules. It follows our reading

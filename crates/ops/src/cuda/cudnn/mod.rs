@@ -16,6 +16,7 @@ use self::problem::Problem;
 use super::fused::Taps;
 use super::memory::{packed, packed_tokens};
 use super::plans::Plans;
+use super::product::Epilogue;
 use super::{Gpu, OwnKeys, first_use, lock};
 use crate::Op;
 
@@ -38,9 +39,6 @@ unsafe impl Send for Handle {}
 impl Handle {
     fn open(&self, gpu: &Gpu) -> Result<sys::cudnnHandle_t> {
         if self.0.get().is_null() {
-            // cuDNN looks for NVRTC by name. This call makes it one of our own libraries, loaded from where they are.
-            // SAFETY: it writes two integers.
-            unsafe { cudarc::nvrtc::sys::nvrtcVersion(&mut 0, &mut 0) };
             self.0.set(result::create_handle().map_err(Error::wrap)?);
         }
         // SAFETY: the stream outlives the handle.
@@ -56,19 +54,6 @@ impl Drop for Handle {
             let _ = unsafe { result::destroy_handle(self.0.get()) };
         }
     }
-}
-
-pub fn version() -> String {
-    let version = result::get_version();
-    format!("{}.{}.{}", version / 10000, version / 100 % 100, version % 100)
-}
-
-/// Why this machine's cuDNN cannot be used, if so. One that was built for the other CUDA would abort the process.
-pub fn flaw() -> Option<String> {
-    const FIRST_WITH_ATTENTION: usize = 91_301;
-    let (theirs, ours) = (result::get_cudart_version() / 1000, cudarc::driver::sys::CUDA_VERSION as usize / 1000);
-    (theirs != ours || result::get_version() < FIRST_WITH_ATTENTION)
-        .then(|| format!("it is {} for CUDA {theirs}; install 9.13.1 or later for CUDA {ours}", version()))
 }
 
 impl Gpu {
@@ -94,10 +79,11 @@ impl Gpu {
                 &result.narrow(0, last, count - last)?,
                 &self.unroll(&picture, taps, width, last..count)?,
                 &weight,
+                Epilogue::default(),
             )
         };
         let addresses = [self.address(&picture)?, self.address(&weight)?, self.address(result)?];
-        Ok(self.has_cudnn && self.solve(problem, &addresses)? && self.vouch(problem, compare)?)
+        Ok(self.solve(problem, &addresses)? && self.vouch(problem, compare)?)
     }
 }
 
@@ -121,7 +107,7 @@ impl Keys {
             && rows > 1
             && head_size <= WIDEST_HEAD
             && head_size.is_multiple_of(8);
-        fits && gpu.has_cudnn && (is_better || !OwnKeys::fit(gpu, dtype, head_size))
+        fits && gpu.has_cudnn() && (is_better || !OwnKeys::fit(gpu, dtype, head_size))
     }
 
     pub fn new(gpu: &Arc<Gpu>, dtype: DType, k: &Tensor, v: &Tensor, padding: usize) -> Result<Self> {

@@ -12,13 +12,25 @@ fn against_the_cpu<Case: Copy>(cases: &[Case], run: impl Fn(&Backend, Case) -> R
 #[test]
 #[ignore = "needs a GPU"]
 fn linear_layers() {
-    against_the_cpu(&[[1, 1, 3], [13, 68, 33], [70, 27, 48]], linear);
+    against_the_cpu(&[[1, 1, 3], [13, 68, 33], [70, 27, 48], [5, 32, 8], [130, 96, 264]], linear);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn batched_and_transposed_products() {
+    against_the_cpu(&[[false, false], [false, true], [true, false], [true, true]], |backend, [turn_x, turn_w]| {
+        let operand = |[rows, columns]: [usize; 2], turned, seed| match turned {
+            true => input(backend, &[4, columns, rows], seed)?.narrow(0, 1, 3)?.t(),
+            false => input(backend, &[4, rows, columns], seed)?.narrow(0, 1, 3),
+        };
+        operand([67, 21], turn_x, 1)?.matmul(&operand([21, 5], turn_w, 2)?)
+    });
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn convolutions() {
-    let sizes = [[2, 2, 3, 8], [6, 14, 16, 3], [4, 6, 24, 16]];
+    let sizes = [[2, 2, 3, 8], [6, 14, 16, 3], [4, 6, 24, 16], [4, 6, 32, 3]];
     let cases = sizes.map(|size| [Resample::Same, Resample::Up, Resample::Down].map(|resample| (size, resample)));
     against_the_cpu(cases.as_flattened(), |backend, (size, resample)| convolution(backend, size, resample));
 }
@@ -28,6 +40,7 @@ fn convolutions() {
 fn attentions() {
     against_the_cpu(&[[5, 1, 511, 2, 64], [50, 33, 0, 3, 48], [19, 19, 0, 1, 384], [9, 9, 0, 2, 20]], attention);
     against_the_cpu(&[[5, 1, 511, 2, 128], [130, 33, 479, 1, 128], [70, 70, 0, 2, 128]], attention);
+    against_the_cpu(&[[130, 2, 128], [9, 3, 64]], |backend, sizes| normed_attentions(backend, sizes, false));
 }
 
 #[test]
@@ -40,6 +53,7 @@ fn eight_bits() {
     for sizes in [[1, 1], [70, 2]] {
         compare(&gpu, &cpu, |backend| int8_attention(backend, sizes));
     }
+    compare(&gpu, &cpu, |backend| normed_attentions(backend, [71, 2, 128], true));
 }
 
 #[test]

@@ -7,7 +7,7 @@ mod simulated;
 use candle_core::{DType, Device, Result, Tensor};
 
 use crate::{
-    Backend, Conv, DeviceChoice, Gated, HostTensor, Keys, Linear, Precision, Resample, Rope, open_device,
+    Backend, Conv, DeviceChoice, Gated, HeadNorms, HostTensor, Keys, Linear, Precision, Resample, Rope, open_device,
     relative_error,
 };
 
@@ -95,15 +95,32 @@ fn int8_attention(backend: &Backend, [tokens, heads]: [usize; 2]) -> Result<Tens
     backend.int8_attention(&qkv[0], &qkv[1], &qkv[2])
 }
 
+/// Self-attention and cross-attention, with their norms.
+fn normed_attentions(backend: &Backend, [tokens, heads, size]: [usize; 3], int8: bool) -> Result<Tensor> {
+    let qkv = input(backend, &[tokens, 3 * heads, size], 1)?.chunk(3, 1)?;
+    // The weights start at odd addresses.
+    let vector = |seed| random(&[size + 1], 2.0, seed, backend.device())?.narrow(0, 1, size);
+    let rope = Rope::new(tokens, size / 2, backend.device(), |token, pair| (token * pair) as f64)?;
+    let norms = HeadNorms { q: &vector(2)?, k: &vector(3)?, rope: &rope };
+    let attend = if int8 { Backend::normed_int8_attention } else { Backend::normed_attention };
+    let crossed = backend.normed_cross_attention(&qkv[2], norms.k, None, &backend.keys(&qkv[0], &qkv[1], 3)?)?;
+    Tensor::cat(&[attend(backend, &qkv[0], &qkv[1], &qkv[2], norms)?, crossed], 0)
+}
+
+/// A block's outputs and inputs, in widths: QKV and its output, the prompt's queries and their output, and the MLP's two.
+const LAYERS: [[usize; 2]; 6] = [[3, 1], [1, 1], [1, 1], [1, 1], [4, 1], [1, 4]];
+
 /// What one of the DiT's blocks does under one prompt.
 struct Block {
     backend: Backend,
-    /// QKV and its output, the prompt's queries and their output, and the MLP's two.
     layers: Vec<Linear>,
     modulation: Vec<Tensor>,
     head_weight: Tensor,
     rope: Rope,
     keys: Keys,
+    int8_attention: bool,
+    /// Whether the head norms are launched by themselves, to count what folding them saves.
+    norms_apart: bool,
 }
 
 impl Block {
@@ -115,34 +132,42 @@ impl Block {
         let prompt = input(backend, &[60, heads, size], 2)?;
         Ok(Self {
             backend: backend.clone(),
-            layers: [[3, 1], [1, 1], [1, 1], [1, 1], [4, 1], [1, 4]].map(layer).into_iter().collect::<Result<_>>()?,
+            layers: LAYERS.map(layer).into_iter().collect::<Result<_>>()?,
             modulation: (3..6).map(|seed| random(&[width], 1.0, seed, device)).collect::<Result<_>>()?,
             head_weight: random(&[size], 1.0, 6, device)?,
             rope: Rope::new(tokens, size / 2, device, |token, pair| (token * pair) as f64 / 50.0)?,
             keys: backend.keys(&prompt, &prompt, 452)?,
+            int8_attention: false,
+            norms_apart: false,
         })
     }
 
     /// From the f32 stream and the update that it waits for, to the same.
     fn forward(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        let Self { backend, layers, modulation, head_weight, rope, keys } = self;
-        let read = |stream: &Tensor, value| {
-            backend.modulate(
-                stream,
-                Some(&Gated { value, gate: modulation[0].clone() }),
-                &modulation[1],
-                &modulation[2],
-            )
+        let Self { backend, layers, modulation, head_weight, rope, keys, .. } = self;
+        let read = |stream: &Tensor, value, layer| {
+            let update = Gated { value, gate: modulation[0].clone() };
+            backend.modulate_for(layer, stream, Some(&update), &modulation[1], &modulation[2])
         };
         let by_head = |x: Tensor| x.reshape((x.dim(0)?, (), head_weight.elem_count()));
-        let (stream, x) = read(&inputs[0], inputs[1].clone())?;
-        let qkv = by_head(layers[0].forward(&x)?)?.chunk(3, 1)?;
-        let turned = |x| backend.head_norm(x, head_weight, Some(rope));
-        let attended = backend.attention(&turned(&qkv[0])?, &turned(&qkv[1])?, &qkv[2])?;
-        let (stream, x) = read(&stream, layers[1].forward(&attended)?)?;
-        let queries = backend.head_norm(&by_head(layers[2].forward(&x)?)?, head_weight, None)?;
-        let (stream, x) = read(&stream, layers[3].forward(&backend.cross_attention(&queries, keys)?)?)?;
-        Ok(vec![stream, layers[5].forward(&layers[4].forward_gelu(&x)?)?])
+        let (stream, x) = read(&inputs[0], inputs[1].clone(), &layers[0])?;
+        let qkv = by_head(layers[0].apply(&x)?)?.chunk(3, 1)?;
+        let (turned, norms) =
+            (|x| backend.head_norm(x, head_weight, Some(rope)), HeadNorms { q: head_weight, k: head_weight, rope });
+        let attended = match (self.norms_apart, self.int8_attention) {
+            (true, false) => backend.attention(&turned(&qkv[0])?, &turned(&qkv[1])?, &qkv[2]),
+            (true, true) => backend.int8_attention(&turned(&qkv[0])?, &turned(&qkv[1])?, &qkv[2]),
+            (false, false) => backend.normed_attention(&qkv[0], &qkv[1], &qkv[2], norms),
+            (false, true) => backend.normed_int8_attention(&qkv[0], &qkv[1], &qkv[2], norms),
+        }?;
+        let (stream, x) = read(&stream, layers[1].forward(&attended)?, &layers[2])?;
+        let queries = by_head(layers[2].apply(&x)?)?;
+        let attended = match self.norms_apart {
+            true => backend.cross_attention(&backend.head_norm(&queries, head_weight, None)?, keys),
+            false => backend.normed_cross_attention(&queries, head_weight, None, keys),
+        }?;
+        let (stream, x) = read(&stream, layers[3].forward(&attended)?, &layers[4])?;
+        Ok(vec![stream, layers[5].apply(&layers[4].gelu_for(&layers[5], &x)?)?])
     }
 
     fn inputs(&self, seed: u64) -> Result<Vec<Tensor>> {

@@ -30,6 +30,7 @@ fn convolutions() {
 #[ignore = "needs a GPU"]
 fn attentions() {
     against_plain_f32(&[[3600, 3600, 0, 16, 128], [3600, 60, 452, 16, 128], [3600, 613, 0, 16, 128]], attention);
+    against_plain_f32(&[[3600, 16, 128]], |backend, sizes| normed_attentions(backend, sizes, false));
 }
 
 #[test]
@@ -48,4 +49,5 @@ fn eight_bits() {
     let twin = Backend::plain(gpu[0].device(), Precision::F32);
     compare(&gpu, &twin, |backend| int8_layers(backend, [3600, 2048, 8192]));
     compare(&gpu, &twin, |backend| int8_attention(backend, [3600, 16]));
+    compare(&gpu, &twin, |backend| normed_attentions(backend, [3600, 16, 128], true));
 }

@@ -1,20 +1,16 @@
 //! Faults that only the simulator can stage, and what only it can count.
 
-use std::ffi::{CStr, c_char, c_long, c_void};
+use std::ffi::{CStr, c_char};
 
 use super::*;
-use crate::{best_precision, free_memory, is_out_of_memory};
+use crate::{best_precision, free_memory, is_out_of_memory, memory_shortage};
 
 /// Sets one of the dials of tests/simulator/card.h, and returns what it was.
-fn turn(name: &CStr, value: c_long) -> c_long {
-    type Dial = unsafe extern "C" fn(*const c_char) -> *mut c_long;
-    unsafe extern "C" {
-        fn dlsym(library: *mut c_void, name: *const c_char) -> Option<Dial>;
-    }
+fn turn(name: &CStr, value: i64) -> i64 {
+    type Dial = unsafe extern "C" fn(*const c_char) -> *mut i64;
+    let simulator = super::super::nvidia::DRIVER.as_ref().expect("no simulator");
     // SAFETY: the simulator's function has this type, and its dials belong to the calling thread.
-    unsafe {
-        dlsym(std::ptr::null_mut(), c"simulator_dial".as_ptr()).expect("no simulator")(name.as_ptr()).replace(value)
-    }
+    unsafe { simulator.get::<Dial>("simulator_dial").expect("no simulator")(name.as_ptr()).replace(value) }
 }
 
 fn cpu() -> Backend {
@@ -34,7 +30,13 @@ fn the_device_is_chosen_or_refused_with_a_remedy() {
     let refusal = |choice| open_device(choice).unwrap_err().to_string();
     assert!(refusal(DeviceChoice::Cuda(1)).contains("the last GPU here is cuda:0"));
     turn(c"capability", 75);
-    assert!(refusal(DeviceChoice::Auto).contains("the GPU has 75; run scripts/install"));
+    assert!(refusal(DeviceChoice::Auto).contains("the GPU has 75; build from source"));
+    turn(c"capability", 89);
+    turn(c"no_libraries", 1);
+    turn(c"spoil_matmul", 1);
+    assert!(refusal(DeviceChoice::Auto).contains("matrix product is off"));
+    turn(c"old_driver", 1);
+    assert!(refusal(DeviceChoice::Auto).contains("install version 580 or later"));
 }
 
 #[test]
@@ -48,10 +50,9 @@ fn a_refused_shape_falls_back_with_one_line() {
         turn(dial, 0);
     };
     refuse(c"refuse_blas", "product of 5 rows from 24 to 16", &|backend| linear(backend, [5, 24, 16]));
-    if cfg!(feature = "cudnn") {
-        refuse(c"refuse_cudnn", "attention of 7 to 512 tokens", &|backend| attention(backend, [7, 3, 509, 2, 16]));
-        refuse(c"refuse_cudnn", "convolution of 6x4", &|backend| convolution(backend, [2, 3, 8, 8], Resample::Up));
-    }
+    refuse(c"refuse_blas", "product of 5 rows from 32 to 16", &|backend| linear(backend, [5, 32, 16]));
+    refuse(c"refuse_cudnn", "attention of 7 to 512 tokens", &|backend| attention(backend, [7, 3, 509, 2, 16]));
+    refuse(c"refuse_cudnn", "convolution of 6x4", &|backend| convolution(backend, [2, 3, 8, 8], Resample::Up));
 }
 
 #[test]
@@ -59,7 +60,7 @@ fn a_refused_shape_falls_back_with_one_line() {
 fn a_kernel_that_is_wrong_only_at_a_real_shape_is_caught_at_its_first_use() -> Result<()> {
     let backend = tuned(Precision::Bf16);
     let shapes = [(c"spoil_own", [7, 3, 509, 1, 128], "our attention"), (c"spoil_cudnn", [9, 9, 0, 1, 128], "cuDNN")];
-    for (dial, shape, about) in shapes.into_iter().take(1 + usize::from(cfg!(feature = "cudnn"))) {
+    for (dial, shape, about) in shapes {
         turn(dial, 1);
         (0..2).for_each(|_| {
             assert_close(&backend, &attention(&backend, shape).unwrap(), &attention(&cpu(), shape).unwrap())
@@ -86,13 +87,55 @@ fn a_geforce_card_needs_no_cudnn_for_attention_and_no_graph_for_a_long_step() ->
     Ok(())
 }
 
-#[cfg(feature = "cudnn")]
 #[test]
 #[ignore = "needs the simulator"]
 fn a_cudnn_for_the_other_cuda_is_never_called() {
     turn(c"old_cudnn", 1);
     turn(c"refuse_cudnn", 1);
-    assert_one_notice(&tuned(Precision::Bf16), "for CUDA 12; install 9.13.1 or later for CUDA 13");
+    let backend = tuned(Precision::Bf16);
+    assert!(backend.describe().contains("no cuDNN: 9.17.0 for CUDA 12 is not 9.13.1 or later for CUDA 13"));
+    assert_eq!((backend.libraries(), backend.take_notices()), (vec!["cuBLASLt 13.0.0".to_owned()], vec![]));
+}
+
+#[test]
+#[ignore = "needs the simulator"]
+fn our_product_gives_way_if_it_is_wrong_at_a_real_shape() -> Result<()> {
+    turn(c"no_libraries", 1);
+    let backend = tuned(Precision::Bf16);
+    assert!(backend.describe().contains("no cuBLASLt, no cuDNN") && backend.libraries().is_empty());
+    turn(c"spoil_own", 1);
+    assert_close(&backend, &linear(&backend, [5, 64, 16])?, &linear(&cpu(), [5, 64, 16])?);
+    assert_one_notice(&backend, "our bf16 product of 5 rows");
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs the simulator"]
+fn an_old_card_convolves_to_three_channels_in_f32() -> Result<()> {
+    let device = open_device(DeviceChoice::Auto)?;
+    turn(c"capability", 75);
+    let backend = Backend::unchecked(&device, Precision::F32);
+    let last = |backend| convolution(backend, [4, 6, 16, 3], Resample::Same);
+    assert_close(&backend, &last(&backend)?, &last(&cpu())?);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs the simulator"]
+fn a_full_card_is_no_fault_of_a_kernel_and_a_shortage_is_told_beforehand() -> Result<()> {
+    let device = open_device(DeviceChoice::Auto)?;
+    let mut backend = Backend::unchecked(&device, Precision::Bf16);
+    turn(c"memory", 100_000);
+    assert!(is_out_of_memory(&backend.check().unwrap_err()));
+    turn(c"memory", 4_000_000_000);
+    assert!(backend.check()?.iter().all(|check| check.fault().is_none()));
+    turn(c"count_only", 1);
+    let _earlier_job = Tensor::zeros(1 << 30, DType::U8, &device)?;
+    assert_eq!(memory_shortage(&device, 3_900_000_000, 2_400_000_000), None);
+    let told = |in_8_bits| memory_shortage(&device, 4_900_000_000, in_8_bits).unwrap();
+    assert!(told(3_400_000_000).contains("4.9 GB of the GPU and 4.0 GB is free"));
+    assert!(told(3_400_000_000).contains("--dtype int8 (3.4 GB)") && !told(4_900_000_000).contains("int8"));
+    Ok(())
 }
 
 #[test]
@@ -111,7 +154,6 @@ fn cudnn_is_not_asked_for_attention_on_an_old_card_or_to_one_key() -> Result<()>
     Ok(())
 }
 
-#[cfg(feature = "cudnn")]
 #[test]
 #[ignore = "needs the simulator"]
 fn a_form_that_disagrees_gives_way_to_its_twin() -> Result<()> {
@@ -179,7 +221,7 @@ fn f32_keeps_narrow_weights_and_a_full_card_is_recognised() -> Result<()> {
     let x = input(&backend, &[3, 32], 2)?;
     // Room for the result and the widened weight, but not for the workspace.
     let all = turn(c"memory", 0);
-    turn(c"memory", all - before as c_long + 64 * 32 * 6 + 2000);
+    turn(c"memory", all - before as i64 + 64 * 32 * 6 + 2000);
     assert!(is_out_of_memory(&layer.forward(&x).unwrap_err()));
     assert!(!is_out_of_memory(&layer.forward(&x.t()?).unwrap_err()));
     turn(c"memory", all);
@@ -205,25 +247,72 @@ fn the_largest_picture_is_within_32_bits_and_a_larger_one_is_refused() -> Result
     Ok(())
 }
 
+/// A block at 1024x1024 on an RTX 4090 with no libraries, whose weights are all zeros.
+fn counted_block(int8: bool) -> Result<Block> {
+    turn(c"capability", 89);
+    turn(c"no_libraries", 1);
+    turn(c"count_only", 0);
+    let backend = tuned(Precision::Bf16);
+    turn(c"count_only", 1);
+    let mut block = Block::new(&backend, 4096, 1, 128)?;
+    let layer = |[outputs, inputs]: [usize; 2]| {
+        let (outputs, inputs) = (outputs * 2048, inputs * 2048);
+        let zeros = vec![0; outputs * inputs * if int8 { 1 } else { 2 }].into();
+        match int8 {
+            true => Linear::int8(&backend, &[crate::Int8Weight::new(zeros, vec![1.0; outputs], 256)?], None),
+            false => Linear::new(&backend, &[HostTensor::new(zeros, DType::BF16, &[outputs, inputs])?], None),
+        }
+    };
+    block.layers = LAYERS.map(layer).into_iter().collect::<Result<_>>()?;
+    block.modulation = vec![Tensor::zeros(2048, DType::F32, backend.device())?; 3];
+    let prompt = Tensor::zeros((60, 16, 128), DType::BF16, backend.device())?;
+    block.keys = backend.keys(&prompt, &prompt, 452)?;
+    Ok(block)
+}
+
+/// The block's launches, and its megabytes outside the products and attentions.
+fn count(block: &Block) -> Result<[i64; 2]> {
+    let zeros = |dtype| Tensor::zeros((4096, 2048), dtype, block.backend.device());
+    let inputs = [zeros(DType::F32)?, zeros(DType::BF16)?];
+    // Nothing is computed, so every first use would fail.
+    let problems = [[2048, 6144], [2048, 2048], [2048, 8192], [8192, 2048]]
+        .iter()
+        .flat_map(|[from, to]| ["bf16", "8-bit"].map(|kind| format!("{kind} product of 4096 rows from {from} to {to}")))
+        .chain([4096, 60].map(|keys| format!("attention of 4096 to {keys} tokens")))
+        .chain(["8-bit attention of 4096 tokens".to_owned()]);
+    let verdicts = &block.backend.gpu().unwrap().verdicts;
+    super::super::lock(verdicts).extend(problems.map(|problem| (format!("our {problem}"), true)));
+    turn(c"launches", 0);
+    turn(c"elementwise_bytes", 0);
+    block.forward(&inputs)?;
+    Ok([turn(c"launches", 0), turn(c"elementwise_bytes", 0) / 1_000_000])
+}
+
+/// Megabytes, from bytes for each of the stream's values and from passes over the angles.
+fn megabytes(bytes: i64, angles: i64) -> i64 {
+    (bytes * 4096 * 2048 + angles * 4096 * 128 * 4) / 1_000_000
+}
+
 /// Nothing but what is listed here may run in a block.
-#[cfg(feature = "cudnn")]
 #[test]
 #[ignore = "needs the simulator"]
 fn a_block_at_1024x1024_is_counted() -> Result<()> {
-    let backend = tuned(Precision::Bf16);
-    turn(c"count_only", 1);
-    let block = Block::new(&backend, 4096, 16, 128)?;
-    let zeros = |dtype| Tensor::zeros((4096, 2048), dtype, backend.device());
-    let inputs = [zeros(DType::F32)?, zeros(DType::BF16)?];
-    block.forward(&inputs)?;
-    // Nothing was computed, so every first use has failed.
-    super::super::lock(&backend.gpu().unwrap().verdicts).values_mut().for_each(|verdict| *verdict = true);
-    turn(c"launches", 0);
-    turn(c"bytes", 0);
-    block.forward(&inputs)?;
-    // 6 products, 2 attentions, 3 modulations, 3 head norms and GELU. In units of 4096 x 2048 bf16 values they move
-    // 20, 6, 18, 6 and 8; and there are 14 x 2048² weights, 120 rows of the prompt, and the angles twice.
-    let expected = 2 * (58 * 4096 * 2048 + 14 * 2048 * 2048 + 120 * 2048) + 2 * 4096 * 128 * 4;
-    assert_eq!((turn(c"launches", 0), turn(c"bytes", 0) / 1_000_000), (15, expected / 1_000_000));
+    // 6 products, 2 attentions, 3 modulations of 12 bytes, and the keys' norm of 4.
+    assert_eq!(count(&counted_block(false)?)?, [12, megabytes(40, 1)]);
+
+    // In 8 bits a modulation moves 11. Two attentions' results are rounded for 3 each, and the MLP's for 12. 8-bit
+    // attention summarises for 4 and quantises for 9, and writes scales. A norm by itself moves 4.
+    let mut block = counted_block(true)?;
+    for (int8_attention, norms_apart, launches, least) in [
+        (false, true, 17, megabytes(63, 2)),
+        (false, false, 15, megabytes(55, 1)),
+        (true, true, 19, megabytes(76, 2)),
+        (true, false, 16, megabytes(64, 2)),
+    ] {
+        (block.int8_attention, block.norms_apart) = (int8_attention, norms_apart);
+        let counts = count(&block)?;
+        println!("int8, 8-bit attention {int8_attention}, norms apart {norms_apart}: {counts:?} launches and MB");
+        assert!(counts[0] == launches && (least..=least + 2).contains(&counts[1]), "{counts:?}");
+    }
     Ok(())
 }
