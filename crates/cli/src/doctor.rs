@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use animaflow_files::Blame;
 use animaflow_job::Config;
 use animaflow_ops::{Backend, Precision, best_precision, card_capacity, free_memory, open_device, slow_build_advice};
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::flags::DeviceFlag;
 use crate::setup::Setup;
@@ -42,8 +42,9 @@ pub fn run(args: &Args, setup: &Setup) -> Result<()> {
     precisions.dedup();
     let mut faults = 0;
     for precision in precisions {
-        let (backend, checks) = Backend::tuned(&device, precision);
+        let mut backend = Backend::unchecked(&device, precision);
         writeln!(out, "\n{}", backend.describe())?;
+        let checks = backend.check().context("the GPU's memory is full; stop what else uses it (see nvidia-smi)")?;
         for check in checks {
             match (check.fault(), check.outcome) {
                 (None, Ok(error)) => writeln!(out, "  {:16} ok, {error:.0e} from the plain form", check.op)?,

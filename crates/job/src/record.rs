@@ -34,6 +34,9 @@ pub struct Record {
     pub controls: Vec<RecordedControl>,
     /// `cpu` or `cuda`.
     pub device: String,
+    /// NVIDIA's libraries that ran, such as `cuDNN 9.17.0`. They change a picture's last bits.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub libraries: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -90,6 +93,7 @@ impl Record {
             loras,
             controls,
             device: device.to_owned(),
+            libraries: Vec::new(),
         }
     }
 

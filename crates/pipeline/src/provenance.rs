@@ -50,6 +50,7 @@ pub struct Provenance {
     /// What `auto` came to.
     pub dtype: Dtype,
     pub on_cpu: bool,
+    pub libraries: Vec<String>,
 }
 
 impl Provenance {
@@ -59,6 +60,7 @@ impl Provenance {
         let additions = self.additions.iter().map(PendingFile::wait).collect::<Result<_>>()?;
         let mut job = job.clone();
         job.plain.dtype = self.dtype;
-        Ok(Record::new(&job, model, additions, if self.on_cpu { "cpu" } else { "cuda" }))
+        let record = Record::new(&job, model, additions, if self.on_cpu { "cpu" } else { "cuda" });
+        Ok(Record { libraries: self.libraries.clone(), ..record })
     }
 }

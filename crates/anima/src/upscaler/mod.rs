@@ -49,9 +49,9 @@ pub struct Upscaler {
 
 impl Upscaler {
     /// `backend` is told the narrowest precision in which this network keeps its values in range.
-    pub fn load(source: &Source, backend: impl FnOnce(Precision) -> Backend) -> Result<Self> {
+    pub fn load(source: &Source, backend: impl FnOnce(Precision) -> Result<Backend>) -> Result<Self> {
         let header = Header::read_with_pth(source)?;
-        let backend = backend(if header.tensors.contains_key(SIGN_OF_RCAN) { Precision::F32 } else { Precision::F16 });
+        let backend = backend(if header.tensors.contains_key(SIGN_OF_RCAN) { Precision::F32 } else { Precision::F16 })?;
         Ok(Self { network: network(header, &backend).with_context(|| source.to_string())?, backend })
     }
 

@@ -20,7 +20,7 @@ fn draft(name: &str) -> Draft {
 }
 
 fn load(source: &Source) -> Result<Upscaler> {
-    Upscaler::load(source, |_| f32_backend())
+    Upscaler::load(source, |_| Ok(f32_backend()))
 }
 
 #[track_caller]
@@ -31,7 +31,7 @@ fn assert_gives(source: &Source, name: &str, picture: &str, tile: usize) {
     assert!(want.iter().filter(|level| (1..255).contains(*level)).count() > want.len() / 2, "{name} is mostly clamped");
     for backend in [f32_backend(), Backend::tuned(&Device::Cpu, Precision::F32).0] {
         let mut got = Vec::new();
-        Upscaler::load(source, |_| backend)
+        Upscaler::load(source, |_| Ok(backend))
             .unwrap()
             .enlarge(&input, tile, |_, _| Ok(()), |rows| got.extend_from_slice(rows))
             .unwrap();

@@ -2,17 +2,19 @@
 
 use std::sync::Arc;
 
-use animaflow_anima::Weights;
+use animaflow_anima::{Dit, Weights};
 use animaflow_files::{Blame, bad_input};
 use animaflow_job::options::values::Attention;
 use animaflow_job::{Dtype, Job};
 use animaflow_models::Observer;
 use animaflow_ops::{
-    Backend, DeviceChoice, Precision, best_precision, ensure_precision, has_int8, is_out_of_memory, open_device,
-    slow_build_advice, total_memory,
+    Backend, DeviceChoice, Precision, best_precision, ensure_precision, has_int8, is_out_of_memory, memory_shortage,
+    open_device, slow_build_advice, total_memory,
 };
 use anyhow::{Error, Result};
 use candle_core::Device;
+
+use super::checkpoint::Checkpoint;
 
 /// On a smaller card the text encoder stays on the CPU. Its device changes the last bits of a picture, so what counts
 /// is the card's size, and not what happens to be free. Cards sold as 12 GB have more than this.
@@ -50,6 +52,15 @@ impl Backends {
         }
     }
 
+    /// Tells if the job will hardly fit the card.
+    pub fn report_shortage(&self, job: &Job, checkpoint: &Checkpoint, int8: bool) {
+        let text = if self.text_device.is_cpu() { 0 } else { checkpoint.text_encoder.half_precision_bytes() };
+        let need = |int8| text + Dit::bytes_needed(&checkpoint.dit, int8, job.latent_size());
+        if let Some(line) = memory_shortage(&self.device, need(int8), need(true)) {
+            self.observer.notice(&line);
+        }
+    }
+
     /// Tells of the tuned forms that have given way at a real shape.
     pub fn report(&self) {
         self.opened.iter().flat_map(Backend::take_notices).for_each(|line| self.observer.notice(&line));
@@ -67,11 +78,11 @@ impl Backends {
     }
 
     /// An upscaler's result is the picture itself, and bf16 has too few digits for that. A CPU gains nothing from f16.
-    pub fn for_upscaler(&mut self, narrowest: Precision) -> Backend {
+    pub fn for_upscaler(&mut self, narrowest: Precision) -> Result<Backend> {
         let precision = if self.device.is_cpu() { Precision::F32 } else { narrowest };
         self.get(self.device.clone(), precision);
-        self.check();
-        self.get(self.device.clone(), precision)
+        self.check().map_err(with_remedy)?;
+        Ok(self.get(self.device.clone(), precision))
     }
 
     /// For Qwen and the adapter, which run in f32 whatever the job says.
@@ -80,10 +91,16 @@ impl Backends {
     }
 
     /// Checks the backends that are new. False if one has given up a form, so that what was loaded on it is unfit.
-    pub fn check(&mut self) -> bool {
-        let checks: Vec<_> = self.opened[self.checked..].iter_mut().flat_map(Backend::check).collect();
-        self.checked = self.opened.len();
-        checks.iter().filter_map(|check| check.fault()).inspect(|fault| self.observer.notice(fault)).count() == 0
+    pub fn check(&mut self) -> Result<bool> {
+        let mut is_sound = true;
+        while let Some(backend) = self.opened.get_mut(self.checked) {
+            for fault in backend.check()?.iter().filter_map(|check| check.fault()) {
+                self.observer.notice(&fault);
+                is_sound = false;
+            }
+            self.checked += 1;
+        }
+        Ok(is_sound)
     }
 
     fn get(&mut self, device: Device, precision: Precision) -> Backend {
@@ -99,7 +116,7 @@ pub fn with_remedy(error: Error) -> Error {
         return error;
     }
     error.context(
-        "the GPU's memory is full; stop what else uses it (see nvidia-smi), or use a smaller --size or --device cpu",
+        "the GPU's memory is full; stop what else uses it (see nvidia-smi), or use --dtype int8, a smaller --size or --device cpu",
     )
 }
 
@@ -113,7 +130,10 @@ mod tests {
     fn a_full_card_gets_a_remedy_and_other_faults_do_not() {
         let told = |code| message(&with_remedy(Error::from(candle_core::Error::msg(code).bt()).context("loading")));
         let full = told("CUDA_ERROR_OUT_OF_MEMORY");
-        assert!(full.contains("smaller --size") && full.ends_with("loading: CUDA_ERROR_OUT_OF_MEMORY"), "{full}");
+        assert!(
+            full.contains("--dtype int8, a smaller --size") && full.ends_with("loading: CUDA_ERROR_OUT_OF_MEMORY"),
+            "{full}"
+        );
         assert_eq!(told("CUDA_ERROR_ILLEGAL_ADDRESS"), "loading: CUDA_ERROR_ILLEGAL_ADDRESS");
     }
 }

@@ -60,7 +60,8 @@ impl JobFiles {
     fn provenance(&self, dtype: Dtype, backend: &Backend) -> Provenance {
         let loras = self.checkpoint.lora_files().map(|file| file.start_hashing(true));
         let additions = loras.chain(self.others.iter().map(|file| file.start_hashing(false))).collect();
-        Provenance { model: self.checkpoint.start_hashing(), additions, dtype, on_cpu: backend.device().is_cpu() }
+        let (on_cpu, libraries) = (backend.device().is_cpu(), backend.libraries());
+        Provenance { model: self.checkpoint.start_hashing(), additions, dtype, on_cpu, libraries }
     }
 
     fn ensure_unchanged(&self) -> Result<()> {
@@ -140,6 +141,7 @@ impl Engine {
             Build { int8: dtype == Dtype::Int8, for_control: self.controls.split_projections() },
         );
         let Self { backends, networks, observer, .. } = self;
+        backends.report_shortage(job, checkpoint, build.int8);
         observer.event(Event::Stage("loading"));
         let (loaded, is_sound) = std::thread::scope(|scope| {
             let checking = scope.spawn(|| {
@@ -154,8 +156,9 @@ impl Engine {
             }
             (loaded, checking.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         });
-        if !is_sound {
+        if !matches!(is_sound, Ok(true)) {
             self.networks = Networks::default();
+            is_sound?;
             return self.load(job, checkpoint);
         }
         loaded.map(|()| (backend, build))
