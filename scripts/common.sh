@@ -29,6 +29,18 @@ need() {
     DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "${@:2}" >/dev/null
 }
 
+# Puts a Python with the checks' packages first on PATH.
+use_python() {
+    [ -e "$TOOL_CACHE/python/bin/pip" ] || python3 -m venv "$TOOL_CACHE/python"
+    PATH=$TOOL_CACHE/python/bin:$PATH
+    pip install --quiet --disable-pip-version-check --requirement .ci/requirements.txt
+}
+
+# Clippy's driver in place of rustc lints our crates in the pass that builds them.
+lint_while_building() {
+    export RUSTC_WORKSPACE_WRAPPER=clippy-driver CLIPPY_ARGS=-Dwarnings
+}
+
 # The path of the executable that cargo's JSON messages in $1 give for the target named $2.
 executable() {
     sed -n "/\"name\":\"$2\"/s/.*\"executable\":\"\([^\"]*\)\".*/\1/p" <<<"$1"
