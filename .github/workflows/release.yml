@@ -1,9 +1,10 @@
-# Builds the four archives for a tag such as v0.2.0, and attaches them to a draft release.
+# Builds the archives for Linux and Windows. For a tag such as v0.2.0 it attaches them to a draft release.
 name: release
 
 on:
   push:
     tags: ["v*"]
+  workflow_dispatch:
 
 permissions:
   contents: read
@@ -17,38 +18,33 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        # The oldest Ubuntu, so that the binary asks for an old glibc.
-        system: [ubuntu-22.04, windows-2022]
-        build: [cpu, cuda]
-    runs-on: ${{ matrix.system }}
+        include:
+          # An old system, so that the binary asks for an old glibc.
+          - { build: cuda, container: "ubuntu:22.04" }
+          # The MinGW that scripts/check-windows tests.
+          - { build: windows, container: "debian:12" }
+    runs-on: ubuntu-latest
+    container: ${{ matrix.container }}
     steps:
+      - run: apt-get update && apt-get install --yes --no-install-recommends build-essential bzip2 ca-certificates curl git python3
       - uses: actions/checkout@v4
-      - run: rustup default 1.95
-      - if: matrix.build == 'cuda' && runner.os == 'Linux'
-        uses: mamba-org/setup-micromamba@v2
+      - uses: dtolnay/rust-toolchain@master
+        with:
+          toolchain: "1.95"
+      - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
-          micromamba-binary-path: /home/runner/.local/bin/micromamba
-      - if: matrix.build == 'cuda' && runner.os == 'Windows'
-        uses: Jimver/cuda-toolkit@v0.2.30
-        with:
-          cuda: 13.0.0
-          method: network
-          sub-packages: '["nvcc", "crt", "nvvm", "thrust", "cudart", "cublas", "cublas_dev", "curand", "curand_dev", "nvrtc", "nvrtc_dev"]'
-      - if: matrix.build == 'cuda' && runner.os == 'Windows'
-        uses: ilammy/msvc-dev-cmd@v1
-      # With MSVC's variables set, cargo takes the first `link` on PATH, and in Git Bash that is coreutils'.
-      - if: matrix.build == 'cuda' && runner.os == 'Windows'
-        run: rm /usr/bin/link
+          micromamba-binary-path: /usr/local/bin/micromamba
       - run: scripts/release ${{ matrix.build }}
       - uses: actions/upload-artifact@v4
         with:
-          name: ${{ matrix.system }}-${{ matrix.build }}
+          name: ${{ matrix.build }}
           path: dist/
 
   release:
+    if: github.ref_type == 'tag'
     needs: archive
-    runs-on: ubuntu-22.04
+    runs-on: ubuntu-latest
     permissions:
       contents: write
     steps:

@@ -1,0 +1,179 @@
+"""Check a release archive with no GPU: its size and imports, its pictures on the CPU, and those on the simulated card.
+
+A zip runs under Wine. scripts/check-cuda and scripts/check-windows build the archive and the simulator, and call this.
+"""
+
+import argparse
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+ROOT = Path(__file__).resolve().parent.parent
+LARGEST_ARCHIVE = 25_000_000
+# What Linux or Windows itself has.
+SYSTEM_LIBRARIES = re.compile(
+    r"(libc|libm|libgcc_s|libdl|libpthread|librt|ld-linux-x86-64)\.so\.\d|(api-ms-win-[\w-]+|advapi32|bcrypt"
+    r"|bcryptprimitives|combase|crypt32|kernel32|msvcrt|ntdll|ole32|oleaut32|shell32|user32|userenv|ws2_32)\.dll",
+    re.IGNORECASE,
+)
+TINY = "a red star", "--model=demo", "--size=32x32", "--cfg=2", "--seed=1"
+# The least PSNR against the CPU in f32, as for the goldens in bf16.
+LEAST_DECIBELS = 40
+
+
+@dataclass(frozen=True)
+class Program:
+    """The executable on a machine that has these folders of libraries."""
+
+    file: Path
+    libraries: list[Path] = field(default_factory=list)
+    dials: dict[str, int] = field(default_factory=dict)
+
+    def run(self, *arguments: str | Path, status: int = 0) -> str:
+        is_windows = self.file.suffix == ".exe"
+        runner = os.environ["CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER"].split() if is_windows else []
+        variables = {f"SIMULATOR_{name}": str(value) for name, value in self.dials.items()}
+        if is_windows:
+            variables["WINEPATH"] = ";".join(f"Z:{folder}" for folder in self.libraries)
+        else:
+            variables["LD_LIBRARY_PATH"] = ":".join(map(str, self.libraries))
+        command = [*runner, self.file, *arguments, "--no-config"]
+        # A file, since Wine's server would hold a pipe open.
+        with tempfile.TemporaryFile("w+") as log:
+            child = subprocess.run(command, env=os.environ | variables, stdout=log, stderr=log, check=False)
+            log.seek(0)
+            output = log.read()
+        assert child.returncode == status, f"{command} gave exit code {child.returncode}:\n{output}"
+        assert "slower" not in output, f"a tuned form gave way:\n{output}"
+        return output
+
+    def refuses(self, reason: str, *arguments: str) -> None:
+        output = self.run("generate", *TINY, *arguments, status=2)
+        assert len(output.splitlines()) == 1 and reason in output, output
+
+    def draw(self, *arguments: str | Path) -> Image.Image:
+        file = Path(tempfile.mkdtemp(dir=".")) / "picture.png"
+        self.run("generate", *arguments, "-o", file)
+        return Image.open(file)
+
+
+def gaps(picture: Image.Image, other: Image.Image) -> NDArray[np.float64]:
+    return np.abs(np.asarray(picture.convert("RGB"), np.float64) - np.asarray(other.convert("RGB")))
+
+
+def check_file(archive: Path, file: Path) -> None:
+    size = archive.stat().st_size
+    assert size < LARGEST_ARCHIVE, f"the archive has {size} bytes"
+    headers = subprocess.check_output(["objdump", "--private-headers", file], text=True)
+    imports = set(re.findall(r"(?:NEEDED|DLL Name:)\s+(\S+)", headers))
+    assert imports and all(map(SYSTEM_LIBRARIES.fullmatch, imports)), f"it imports {imports}"
+    print(f"{archive.name}: {size / 1e6:.1f} MB, and imports only {', '.join(sorted(imports))}")
+
+
+def check_golden(program: Program, place: str, device: str) -> None:
+    """ComfyUI's picture from the small checkpoint."""
+    tokenizers = Path(os.environ.get("ANIMAFLOW_TOKENIZERS", ""))
+    if not (tokenizers / "qwen.json").exists():
+        return print(f"{place}: skipping ComfyUI's picture, which needs ANIMAFLOW_TOKENIZERS")
+    cases = json.loads((ROOT / "testdata/cases.json").read_text())["small"]["cases"]
+    (case,) = (case for case in cases if case["name"] == "e2e_odd")
+    keys = "negative", "seed", "width", "height", "sampler", "scheduler", "shift", "steps", "cfg"
+    options = [f"--{key}={case[key]}" for key in keys]
+    picture = program.draw(case["prompt"], *options, "--model=small", "--dtype=f32", "--tokenizers", tokenizers)
+    differences = gaps(picture, Image.open(ROOT / "testdata" / case["png"]))
+    assert differences.max() <= 1 and differences.mean() <= 1e-3, f"{place}: it is off by {differences.max()}"
+    assert json.loads(picture.info["animaflow"])["device"] == device
+    print(f"{place}: ComfyUI's picture within {differences.max():.0f} of 255")
+
+
+def draw_with_everything(program: Program, *options: str) -> Image.Image:
+    """With a LoRA, a control, hires and an upscaler. The demo's tokenizers serve, since the weights are random."""
+    files = {
+        "tokenizers": "models/demo",
+        "lora": "testdata/golden/small/kohya.lora.safetensors",
+        "control": "testdata/control/plain.lllite.safetensors",
+        "control-image": "testdata/control/lines.png",
+        "upscaler": "crates/anima/tests/data/upscalers/compact.safetensors",
+    }
+    job = "--model=small", "--size=32x32", "--hires=1.5", "--steps=2", "--seed=1"
+    return program.draw("a red star", *job, *options, *(f"--{name}={ROOT / path}" for name, path in files.items()))
+
+
+def check_card(card: Program, place: str, libraries: list[str], on_cpu: Image.Image) -> None:
+    check_golden(card, place, "cuda")
+    for dtype in ("bf16", "int8"):
+        picture = draw_with_everything(card, f"--dtype={dtype}", *(["--attention=int8"] if dtype == "int8" else []))
+        record = json.loads(picture.info["animaflow"])
+        assert (record["device"], record.get("libraries", [])) == ("cuda", libraries), record
+        decibels = 20 * np.log10(255 / np.sqrt((gaps(picture, on_cpu) ** 2).mean()))
+        assert decibels >= LEAST_DECIBELS, f"{place}: {dtype} has {decibels:.1f} dB"
+        print(f"{place}: {dtype} with a LoRA, a control, hires and an upscaler, {decibels:.1f} dB from the CPU's f32")
+
+
+def check_real_libraries(file: Path, driver: Path, real: Path) -> None:
+    """A cuDNN that lacks a part would end the process at its first call."""
+    partial = Path("partial").resolve()
+    partial.mkdir()
+    for library in [*real.glob("libcublasLt.so.??"), real / "libcudnn.so.9"]:
+        # The real file's own folder would be searched too.
+        shutil.copy(library, partial) if "cudnn" in library.name else (partial / library.name).symlink_to(library)
+    # With little memory it stops after naming the libraries, and before it hands a real one the simulator's addresses.
+    output = Program(file, [driver, partial], {"memory": 200_000}).run("doctor", status=1)
+    assert re.search(r"cuBLASLt 13\.\d+\.\d+, no cuDNN\)", output) and "memory is full" in output, output
+
+
+def check(file: Path, simulator: Path, real_libraries: Path | None) -> None:
+    bare, driver = Program(file), simulator / "driver"
+    bare.refuses("there is no CUDA GPU", "--device=cuda")
+    Program(file, [driver], {"old_driver": 1}).refuses("install version 580 or later")
+    Program(file, [driver], {"capability": 75}).refuses("the GPU has 75")
+    small = Program(file, [driver], {"memory": 200_000})
+    output = small.run("generate", *TINY, status=1)
+    assert "this job needs about" in output and "memory is full" in output, output
+    if real_libraries:
+        check_real_libraries(file, driver, real_libraries)
+
+    subprocess.run([sys.executable, ROOT / "scripts/synth.py", "small", "small"], check=True, capture_output=True)
+    on_cpu = draw_with_everything(bare, "--dtype=f32")
+    on_cpu.load()
+    geforce, hopper = Program(file, [driver], {"capability": 89}), Program(file, [driver, simulator / "libraries"])
+    with ThreadPoolExecutor(2) as pool:
+        checks = [
+            pool.submit(check_card, geforce, "the driver alone", [], on_cpu),
+            pool.submit(check_card, hopper, "with libraries", ["cuBLASLt 13.0.0", "cuDNN 9.17.0"], on_cpu),
+            pool.submit(check_golden, bare, "no driver", "cpu"),
+        ]
+        for each in checks:
+            each.result()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("archive", type=Path)
+    parser.add_argument("simulator", type=Path, help="the folder that holds driver/ and libraries/")
+    parser.add_argument("--real-libraries", type=Path, help="a folder with NVIDIA's own, for Linux")
+    args = parser.parse_args()
+    archive, simulator, start = args.archive.resolve(), args.simulator.resolve(), time.monotonic()
+    with tempfile.TemporaryDirectory() as work:
+        os.chdir(work)
+        shutil.unpack_archive(archive)
+        (file,) = Path(work).glob("animaflow-*/animaflow*")
+        check_file(archive, file)
+        check(file, simulator, args.real_libraries)
+    print(f"the archive passed in {time.monotonic() - start:.0f} s")
+
+
+if __name__ == "__main__":
+    main()
