@@ -126,7 +126,7 @@ def check_real_libraries(file: Path, driver: Path, real: Path) -> None:
     """A cuDNN that lacks a part would end the process at its first call."""
     partial = Path("partial").resolve()
     partial.mkdir()
-    for library in [*real.glob("libcublasLt.so.??"), real / "libcudnn.so.9"]:
+    for library in [*real.glob("libcublasLt.so.??"), real / "libcudnn.so.9", real / "libcudnn_graph.so.9"]:
         # The real file's own folder would be searched too.
         shutil.copy(library, partial) if "cudnn" in library.name else (partial / library.name).symlink_to(library)
     # With little memory it stops after naming the libraries, and before it hands a real one the simulator's addresses.

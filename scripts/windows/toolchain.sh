@@ -8,7 +8,6 @@ WINDOWS=x86_64-pc-windows-gnu
 # Runs cargo's command $1 for Windows.
 windows_cargo() {
     need x86_64-w64-mingw32-g++ g++-mingw-w64-x86-64-posix
-    export CARGO_TARGET_X86_64_PC_WINDOWS_GNU_LINKER=$PWD/scripts/windows/link
     if [ -d "$(rustc --print target-libdir --target $WINDOWS)" ] || rustup target add $WINDOWS >&2; then
         cargo "$1" --target $WINDOWS "${@:2}"
     else
