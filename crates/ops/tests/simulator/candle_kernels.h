@@ -122,7 +122,7 @@ inline Kernel candle_kernel(const std::string& name) {
         {"usqr", [](float x, float) { return x * x; }},
         {"usqrt", [](float x, float) { return std::sqrt(x); }},
         {"usilu", [](float x, float) { return x / (1.0f + std::exp(-x)); }},
-        {"ugelu_erf", [](float x, float) { return x * std::erfc(-x * float(M_SQRT1_2)) / 2.0f; }},
+        {"ugelu_erf", [](float x, float) { return x * std::erfc(-x / std::sqrt(2.0f)) / 2.0f; }},
         {"badd", std::plus<float>()},
         {"bsub", std::minus<float>()},
         {"bmul", std::multiplies<float>()},
