@@ -49,6 +49,9 @@ pub struct Record {
     pub controls: Vec<RecordedControl>,
     /// `cpu` or `cuda`.
     pub device: String,
+    /// NVIDIA's libraries that ran, such as `cuDNN 9.17.0`. They change a picture's last bits.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub libraries: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pass: Option<PassKind>,
     /// The upscalers that enlarged the result, in order.

@@ -52,6 +52,7 @@ pub struct Provenance {
     /// What `auto` came to.
     pub dtype: Dtype,
     pub on_cpu: bool,
+    pub libraries: Vec<String>,
 }
 
 impl Provenance {
@@ -68,6 +69,7 @@ impl Provenance {
         let additions = self.additions.iter().map(PendingFile::wait).collect::<Result<_>>()?;
         let mut job = job.clone();
         job.plain.dtype = self.dtype;
-        Ok(job.record(model, additions, self.earlier.as_ref(), if self.on_cpu { "cpu" } else { "cuda" }))
+        let record = job.record(model, additions, self.earlier.as_ref(), if self.on_cpu { "cpu" } else { "cuda" });
+        Ok(Record { libraries: self.libraries.clone(), ..record })
     }
 }

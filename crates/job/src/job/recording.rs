@@ -59,6 +59,7 @@ impl Job {
             loras,
             controls,
             device: device.to_owned(),
+            libraries: Vec::new(),
             pass: needs_format_3.then_some(pass),
             upscales: additions.collect(),
             earlier,

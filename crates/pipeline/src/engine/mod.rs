@@ -68,6 +68,7 @@ impl JobFiles {
             earlier: None,
             dtype,
             on_cpu: backend.device().is_cpu(),
+            libraries: backend.libraries(),
         }
     }
 
@@ -154,6 +155,7 @@ impl Engine {
             Build { int8: dtype == Dtype::Int8, for_control: self.controls.split_projections() },
         );
         let Self { backends, networks, observer, .. } = self;
+        backends.report_shortage(job, checkpoint, build.int8);
         observer.event(Event::Stage("loading"));
         let (loaded, is_sound) = std::thread::scope(|scope| {
             let checking = scope.spawn(|| {
@@ -168,8 +170,9 @@ impl Engine {
             }
             (loaded, checking.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         });
-        if !is_sound {
+        if !matches!(is_sound, Ok(true)) {
             self.networks = Networks::default();
+            is_sound?;
             return self.load(job, checkpoint);
         }
         loaded.map(|()| (backend, build))
