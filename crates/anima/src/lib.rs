@@ -17,6 +17,7 @@ mod lora;
 mod patches;
 pub mod prompt;
 mod qwen;
+mod scheduled;
 mod scope;
 mod source;
 mod tokens;
@@ -31,6 +32,7 @@ pub use dit::{Build, Conditioning, Dit, Scene, Stepper};
 pub use lora::{Lora, Patched, Strength};
 pub use patches::Grid;
 pub use qwen::Qwen;
+pub use scheduled::{Scheduled, StepCount};
 pub use source::Source;
 pub use tokens::{MAX_TOKENS, Tokenizers, Tokens};
 
