@@ -39,6 +39,7 @@ mod rules;
 mod run;
 mod sampler;
 mod schedule;
+mod variation;
 
 pub use cache::StepCache;
 pub use card_noise::CardNoise;
@@ -51,3 +52,4 @@ pub use noise::{Noise, NoiseSource};
 pub use plan::{Basis, Plan, Step};
 pub use sampler::{DEGREES, GAMMAS, MARGINS, Sampler, TRUSTS, WINDOWS};
 pub use schedule::{DEFAULT_SHIFT, SHIFTS, STEPS, Scheduler, check_sigmas, guided_grid, levels_of};
+pub use variation::Variation;
