@@ -71,7 +71,7 @@ impl Block {
         let x = (x + self.cross_attn.attend(
             &queries,
             Some(rope),
-            &self.cross_attn.keys(hidden, Some(hidden_rope), 0)?,
+            &self.cross_attn.keys(hidden, None, Some(hidden_rope), 0)?,
         )?)?;
         &x + self.mlp[1].forward(&self.mlp[0].forward_gelu(&rms_norm(&x, &self.norm_mlp)?)?)?
     }

@@ -112,12 +112,22 @@ impl CrossAttention {
         Ok(Self { q: scope.linear("q_proj")?, kv: scope.stacked(&["k_proj", "v_proj"])?, heads: Heads::load(scope)? })
     }
 
-    /// The keys and values of `source`, followed by `padding` rows of zeros.
-    pub fn keys(&self, source: &Tensor, rope: Option<&Rope>, padding: usize) -> candle_core::Result<Keys> {
+    /// The keys and values of `source`, followed by `padding` rows of zeros. `signs`, `[rows, 1]`, multiply the keys.
+    pub fn keys(
+        &self,
+        source: &Tensor,
+        signs: Option<&Tensor>,
+        rope: Option<&Rope>,
+        padding: usize,
+    ) -> candle_core::Result<Keys> {
         let Heads { backend, k_norm, .. } = &self.heads;
         let kv = self.heads.split(self.kv.forward(source)?)?;
         let heads = kv.dim(1)? / 2;
-        backend.keys(&backend.head_norm(&kv.narrow(1, 0, heads)?, k_norm, rope)?, &kv.narrow(1, heads, heads)?, padding)
+        let mut keys = backend.head_norm(&kv.narrow(1, 0, heads)?, k_norm, rope)?;
+        if let Some(signs) = signs {
+            keys = keys.broadcast_mul(&signs.unsqueeze(2)?)?;
+        }
+        backend.keys(&keys, &kv.narrow(1, heads, heads)?, padding)
     }
 
     /// They are normed by [`attend`](Self::attend), which on a GPU saves a pass over them.
@@ -128,5 +138,16 @@ impl CrossAttention {
     pub fn attend(&self, queries: &Tensor, rope: Option<&Rope>, keys: &Keys) -> candle_core::Result<Tensor> {
         let Heads { backend, q_norm, output, .. } = &self.heads;
         output.forward(&backend.normed_cross_attention(queries, q_norm, rope, keys)?)
+    }
+
+    /// `mix` gets a function that attends to any keys with these queries, and makes one result of several.
+    pub fn attend_to_several(
+        &self,
+        queries: &Tensor,
+        mix: impl FnOnce(&dyn Fn(&Keys) -> candle_core::Result<Tensor>) -> candle_core::Result<Tensor>,
+    ) -> candle_core::Result<Tensor> {
+        let Heads { backend, q_norm, output, .. } = &self.heads;
+        let queries = backend.head_norm(queries, q_norm, None)?;
+        output.forward(&mix(&|keys| backend.cross_attention(&queries, keys))?)
     }
 }

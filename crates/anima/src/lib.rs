@@ -28,7 +28,7 @@ mod vocab_files;
 pub use adapter::Adapter;
 pub use checkpoint::{Part, Weights, check_fit};
 pub use control::Control;
-pub use dit::{Build, Conditioning, Dit, Scene, Stepper};
+pub use dit::{Build, Conditioning, Context, Dit, Nag, Prompt, Scene, Stepper};
 pub use lora::{Lora, Patched, Strength};
 pub use patches::Grid;
 pub use qwen::Qwen;

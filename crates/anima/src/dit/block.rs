@@ -1,8 +1,9 @@
 //! One block of the DiT, and the stream that it reads and adds to.
 
-use animaflow_ops::{Backend, Gated, Keys, Linear, Operand, Rope};
+use animaflow_ops::{Backend, Gated, Linear, Operand, Rope};
 use candle_core::{Result, Tensor};
 
+use super::prompt::Conditioning;
 use super::time::{BlockModulation, Modulation};
 use crate::Control;
 use crate::control::Site;
@@ -47,9 +48,9 @@ impl Block {
         stream: &mut Stream,
         modulation: &BlockModulation,
         queries: &Tensor,
-        keys: &Keys,
+        prompt: &Conditioning,
     ) -> Result<()> {
-        stream.add(&modulation.cross_attn, self.cross_attn.attend(queries, None, keys)?);
+        stream.add(&modulation.cross_attn, prompt.attend(stream.block, &self.cross_attn, queries)?);
         let hidden = self.widen.gelu_for(&self.narrow, &stream.read_one(&modulation.mlp, &self.widen, Site::Mlp)?)?;
         stream.add(&modulation.mlp, self.narrow.apply(&hidden)?);
         stream.block += 1;

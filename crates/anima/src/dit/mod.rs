@@ -1,21 +1,21 @@
 //! The diffusion transformer: from a latent, a noise level and a context to a velocity.
 
 mod block;
+mod prompt;
 mod stepper;
 mod time;
 
-use animaflow_ops::{Backend, Keys, Linear};
+use animaflow_ops::{Backend, Linear};
 use candle_core::{DType, Result, Tensor, bail};
 
 use self::block::{Block, Stream};
+use self::prompt::CONTEXT_LENGTH;
+pub use self::prompt::{Conditioning, Context, Nag, Prompt};
 pub use self::stepper::Stepper;
 use self::time::Time;
 use crate::layers::{Attend, PROJECTIONS};
 use crate::scope::{Scope, Unpatched};
 use crate::{Control, Grid, Weights};
-
-/// A shorter context is followed by rows of zeros up to this length, which the blocks attend to.
-const CONTEXT_LENGTH: usize = 512;
 
 pub struct Dit {
     backend: Backend,
@@ -36,10 +36,7 @@ pub struct Build {
     pub for_control: bool,
 }
 
-/// What depends on the prompt alone: each block's cross-attention keys and values.
-pub struct Conditioning(Vec<Keys>);
-
-/// What stays the same through the steps of one picture.
+/// What a step depends on, besides its latent and its noise level.
 pub struct Scene {
     pub grid: Grid,
     pub prompts: Vec<Conditioning>,
@@ -92,17 +89,14 @@ impl Dit {
     pub fn scene(&self, (height, width): (usize, usize), contexts: &[Tensor]) -> Result<Scene> {
         Ok(Scene {
             grid: Grid::new(height, width, self.blocks[0].self_attn.head_size(), self.backend.device())?,
-            prompts: contexts.iter().map(|context| self.condition(context)).collect::<Result<_>>()?,
+            prompts: self.condition(&Vec::from_iter(contexts.iter().map(|rows| Context::new(rows.clone()).into())))?,
             controls: Vec::new(),
             int8_attention: false,
         })
     }
 
-    fn condition(&self, context: &Tensor) -> Result<Conditioning> {
-        let padding = CONTEXT_LENGTH.saturating_sub(context.dim(0)?);
-        let context = context.to_device(self.backend.device())?.to_dtype(self.backend.activations())?;
-        let keys = self.blocks.iter().map(|block| block.cross_attn.keys(&context, None, padding));
-        keys.collect::<Result<_>>().map(Conditioning)
+    fn condition(&self, prompts: &[Prompt]) -> Result<Vec<Conditioning>> {
+        prompts.iter().map(|prompt| Conditioning::new(self, prompt)).collect()
     }
 
     /// The f32 velocity under each prompt. What comes before the first cross-attention is done once for them all.
@@ -116,14 +110,14 @@ impl Dit {
         let patches = grid.cut(latent)?.to_dtype(self.backend.activations())?;
         let mut start = Stream::new(&self.backend, self.x_embedder.forward(&patches)?.to_dtype(DType::F32)?, controls);
         let shared_queries = self.blocks[0].before_prompt(&mut start, &modulations[0], &grid.rope, attend)?;
-        let velocity = |Conditioning(keys): &Conditioning| {
+        let velocity = |prompt: &Conditioning| {
             let (mut stream, mut shared_queries) = (start.clone(), Some(shared_queries.clone()));
-            for ((block, modulation), keys) in self.blocks.iter().zip(&modulations).zip(keys) {
+            for (block, modulation) in self.blocks.iter().zip(&modulations) {
                 let queries = match shared_queries.take() {
                     Some(queries) => queries,
                     None => block.before_prompt(&mut stream, modulation, &grid.rope, attend)?,
                 };
-                block.after_prompt(&mut stream, modulation, &queries, keys)?;
+                block.after_prompt(&mut stream, modulation, &queries, prompt)?;
             }
             grid.join(&self.final_linear.forward(&stream.normed(&last)?)?.to_dtype(DType::F32)?)
         };

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use animaflow_ops::Replay;
 use candle_core::{Result, Tensor};
 
-use super::{Dit, Scene};
+use super::{Dit, Prompt, Scene};
 
 pub struct Stepper<'a> {
     dit: &'a Dit,
@@ -21,6 +21,15 @@ impl<'a> Stepper<'a> {
 
     pub fn latent_shape(&self) -> [usize; 3] {
         self.scene.grid.latent_shape()
+    }
+
+    /// Replaces the scene's prompts. Their keys cost a small part of a step, so those of earlier prompts are not kept.
+    pub fn set_prompts(&mut self, prompts: &[Prompt]) -> Result<()> {
+        self.replay = None;
+        let scene = Rc::get_mut(&mut self.scene).expect("only a replay shares the scene");
+        scene.prompts.clear();
+        scene.prompts = self.dit.condition(prompts)?;
+        Ok(())
     }
 
     /// The f32 velocity under each of the scene's prompts.
