@@ -22,7 +22,20 @@ const FOREIGN_NAMES: [(&str, Setting); 6] = [
 ];
 
 const NOTES: [&str; 5] = ["note", "comment", "remark", "title", "id"];
-const OF_THE_WHOLE_RUN: [&str; 5] = ["device", "overwrite", "save-latent", "no-metadata", "json"];
+const OF_THE_WHOLE_RUN: [&str; 12] = [
+    "device",
+    "overwrite",
+    "save-latent",
+    "save-steps",
+    "captions",
+    "no-metadata",
+    "json",
+    "format",
+    "quality",
+    "preview",
+    "preview-file",
+    "wildcard-dir",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Key {

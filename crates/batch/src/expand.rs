@@ -55,8 +55,8 @@ impl Planned {
         Format::of_name(name.as_str().as_ref()).unwrap_or(self.format)
     }
 
-    pub fn into_task(self, id: JobId, file: Option<&str>) -> Task {
-        let task = Task::new(self.job, id, Origin::line(file, self.line, self.id), self.format);
+    pub fn into_task(self, id: JobId, origin: Origin) -> Task {
+        let task = Task::new(self.job, id, Origin { id: self.id, ..origin }, self.format);
         match self.output {
             Output::Automatic => task,
             Output::Beside(other) => Task { name: task.name.beside(&other), ..task },
@@ -128,7 +128,7 @@ impl Expander {
         let prompts = Prompts::parse(&given, &resolved.options, wildcards, &mut self.wildcard_files)?;
         let jobs = prompts.jobs(resolved, seed, &mut self.planner, &mut self.allowance)?;
         let by_text = jobs.len() as u64 > count;
-        let plan = |(job, _)| {
+        let plan = |job| {
             let output = tell_apart(&output, &job, count > 1, by_text);
             Planned { line: entry.line, id: entry.id.clone(), job, output, format: self.format, seed_is_drawn }
         };

@@ -1,5 +1,6 @@
 //! Prompt files with their wildcards, folders that resume, and the gallery.
 
+mod backlog;
 mod entry;
 mod example;
 mod expand;
@@ -7,6 +8,7 @@ pub mod gallery;
 mod leftovers;
 mod listing;
 pub mod outputs;
+mod pictures;
 mod plan;
 mod problem;
 mod prompts;
@@ -14,7 +16,7 @@ mod read;
 pub mod run;
 mod running;
 pub mod spreadsheet;
-mod stream;
+pub mod stream;
 pub mod viewer;
 mod wildcard;
 
@@ -24,5 +26,4 @@ pub use self::plan::{Plan, PromptFile};
 pub use self::prompts::{Prompts, jobs};
 pub use self::read::Line;
 pub use self::running::{Listing, dry_run, serve};
-pub use self::stream::Stream;
 pub use self::wildcard::WildcardFiles;

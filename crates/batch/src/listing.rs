@@ -24,7 +24,7 @@ impl Planned {
 
     /// An object with `line` and the settings by their names, as strings or, if repeatable, lists of them.
     pub fn as_json(&self, with_seed: bool) -> String {
-        let mut object = Origin::line(None, self.line, self.id.clone()).sign(json!({}));
+        let mut object = Origin { id: self.id.clone(), ..Origin::line(self.line) }.sign(json!({}));
         for (name, value, is_repeatable) in self.settings(with_seed) {
             match &mut object[name] {
                 Value::Array(list) => list.push(value.into()),

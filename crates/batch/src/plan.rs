@@ -12,35 +12,46 @@ use animaflow_pipeline::{Engine, SaveOptions, WeightsKey};
 use anyhow::Result;
 
 use crate::expand::{Defaults, Expander, Output, Planned};
-use crate::problem::Problems;
+use crate::pictures;
+use crate::problem::{Problems, Source};
 use crate::read::{self, Line, MOST_FILE_MIB, Reader};
-use crate::run::{Identifier, Task};
+use crate::run::{Identifier, Origin, Task};
 
+/// It may be a folder of pictures with captions.
 pub struct PromptFile {
-    name: String,
-    reader: Reader,
-    text: String,
+    source: Source,
+    text: Option<(Reader, String)>,
 }
 
 /// The pictures of a prompt file, in its order.
 pub struct Plan {
-    file: String,
+    source: Source,
     pub pictures: Vec<Planned>,
 }
 
 impl PromptFile {
     pub fn read(path: &Path) -> Result<Self> {
-        Ok(Self {
-            name: path.display().to_string(),
-            reader: read::reader_for(path)?,
-            text: text::read(path, MOST_FILE_MIB)?,
-        })
+        let text = Some((read::reader_for(path)?, text::read(path, MOST_FILE_MIB)?));
+        Ok(Self { source: Source { path: path.to_owned(), pictures: Vec::new() }, text })
+    }
+
+    pub fn of_pictures(folder: &Path, output: Option<&Path>, observer: &dyn Observer) -> Result<Self> {
+        let source = Source { path: folder.to_owned(), pictures: pictures::list(folder, output, observer)? };
+        Ok(Self { source, text: None })
+    }
+
+    fn entries<'a>(&'a self, defaults: &'a Defaults) -> Box<dyn Iterator<Item = crate::entry::Entry> + 'a> {
+        let Source { path, pictures } = &self.source;
+        match &self.text {
+            Some((reader, text)) => reader(text),
+            None => Box::new(pictures.iter().zip(1..).map(|(name, line)| pictures::entry(line, path, name, defaults))),
+        }
     }
 
     /// Each line's number, and what it says under the file's defaults, less those that `flags` overrule. Wildcards stay as they are.
     pub fn lines(&self, flags: &Defaults) -> Result<Vec<(usize, Line)>> {
         let (mut lines, mut defaults) = (Vec::new(), crate::entry::Entry::default());
-        for entry in (self.reader)(&self.text).filter(|entry| entry.ignored.is_none()) {
+        for entry in self.entries(flags).filter(|entry| entry.ignored.is_none()) {
             let mut entry = entry.sound()?;
             if entry.is_defaults {
                 defaults = entry;
@@ -59,11 +70,11 @@ impl PromptFile {
     pub fn plan(&self, defaults: &Defaults, folder_seed: u64, planner: Planner) -> Result<Plan> {
         let mut expander = Expander::new(defaults, folder_seed, planner);
         let (mut pictures, mut problems) = (Vec::new(), Problems::default());
-        for entry in (self.reader)(&self.text) {
+        for entry in self.entries(defaults) {
             let line = entry.line;
             entry.problems.iter().for_each(|(line, message)| problems.add(*line, message));
             if let Some(why) = &entry.ignored {
-                expander.notice(&format!("{}, line {line}: {why}", self.name));
+                expander.notice(&format!("{}: {why}", self.source.place(line)));
             } else if entry.problems.is_empty() || entry.is_defaults {
                 match expander.expand(entry) {
                     Ok(planned) => pictures.extend(planned),
@@ -74,24 +85,24 @@ impl PromptFile {
                 break;
             }
         }
-        find_shared_names(&pictures, &mut problems);
-        problems.into_result(&self.name)?;
+        find_shared_names(&pictures, &self.source, &mut problems);
+        problems.into_result(&self.source)?;
         if pictures.is_empty() {
-            bad_input!("{} has no prompts; write one on each line", self.name);
+            bad_input!("{} has no prompts; write one on each line", self.source.path.display());
         }
-        Ok(Plan { file: self.name.clone(), pictures })
+        Ok(Plan { source: self.source.clone(), pictures })
     }
 }
 
 /// Letter case does not tell names apart, because on Windows and macOS it would not.
-fn find_shared_names(pictures: &[Planned], problems: &mut Problems) {
+fn find_shared_names(pictures: &[Planned], source: &Source, problems: &mut Problems) {
     let (mut lines, mut refused) = (HashMap::new(), HashSet::new());
     for picture in pictures {
         let Output::Named(name) = &picture.output else { continue };
         let first = *lines.entry(name.as_str().to_lowercase()).or_insert(picture.line);
         if first != picture.line && refused.insert(picture.line) {
-            let name = quote(name.as_str());
-            problems.add(picture.line, format!("output: line {first} is named {name} too; rename one of them"));
+            let (name, first) = (quote(name.as_str()), source.line(first));
+            problems.add(picture.line, format!("output: {first} is named {name} too; rename one of them"));
         }
     }
 }
@@ -112,7 +123,7 @@ impl Plan {
         for (position, problem) in found.transpose()?.unwrap_or_default() {
             problems.add(self.pictures[order[position]].line, problem);
         }
-        problems.into_result(&self.file)
+        problems.into_result(&self.source)
     }
 
     /// Pictures that share their weights stand together, in the order in which those first appear, and the LoRAs of one
@@ -135,12 +146,12 @@ impl Plan {
         let (mut tasks, mut first_lines) = (Vec::new(), HashMap::new());
         for picture in self.order().into_iter().map(|index| self.pictures[index].clone()) {
             let (line, id) = (picture.line, identifier.id(&picture.job)?);
-            let task = picture.into_task(id, Some(&self.file));
+            let task = picture.into_task(id, Origin { place: self.source.place(line), ..Origin::line(line) });
             match first_lines.entry(task.key()) {
                 Entry::Occupied(first) => observer.notice(&format!(
-                    "{}: the same job and seed as on line {} give one picture",
+                    "{}: the same job and seed as on {} give one picture",
                     task.origin.place,
-                    first.get()
+                    self.source.line(*first.get())
                 )),
                 Entry::Vacant(slot) => {
                     slot.insert(line);

@@ -10,16 +10,8 @@ use anyhow::Result;
 use crate::run::digest;
 use crate::wildcard::{Template, WildcardFiles};
 
-/// What the texts that hold wildcards came to.
-pub type Expanded = Vec<(Setting, String)>;
-
 /// The jobs that `given` asks for, `count` of them for each combination, as a line of a prompt file would give them.
-pub fn jobs(
-    given: &Options,
-    wildcards: Wildcards,
-    folders: &[PathBuf],
-    planner: &mut Planner,
-) -> Result<Vec<(Job, Expanded)>> {
+pub fn jobs(given: &Options, wildcards: Wildcards, folders: &[PathBuf], planner: &mut Planner) -> Result<Vec<Job>> {
     let resolved = planner.resolve(given)?;
     let prompts = Prompts::parse(given, &resolved.options, wildcards, &mut WildcardFiles::new(folders))?;
     let drawn = resolved.options.fixed_seed().is_none().then(draw_seed);
@@ -111,23 +103,21 @@ impl Prompts {
         seed: u64,
         planner: &mut Planner,
         allowance: &mut Allowance,
-    ) -> Result<Vec<(Job, Expanded)>> {
+    ) -> Result<Vec<Job>> {
         let (combinations, options) = (self.combinations()?, &resolved.options);
         let (count, first_seed) = (options.count.unwrap_or(1), options.fixed_seed().unwrap_or(seed));
         let written: usize = [&options.prompt, &options.negative].into_iter().flatten().map(String::len).sum();
         let expanded: u64 = self.texts.iter().map(|(.., template)| template.size).sum();
         allowance.spend(combinations.saturating_mul(count), expanded.max(written as u64))?;
-        let mut jobs: Vec<(Job, Expanded)> = Vec::new();
+        let mut jobs: Vec<Job> = Vec::new();
         for combination in 0..combinations {
             for index in 0..count {
                 let job =
                     match (self.expand(&mut resolved.options, seed.wrapping_add(index), combination)?, jobs.last()) {
-                        (false, Some((last, _))) => last.clone(),
+                        (false, Some(last)) => last.clone(),
                         _ => planner.build(&resolved)?,
                     };
-                let texts =
-                    self.texts.iter().map(|(setting, ..)| (*setting, resolved.options.texts(*setting).concat()));
-                jobs.push((job.with_seed(first_seed.wrapping_add(index)), texts.collect()));
+                jobs.push(job.with_seed(first_seed.wrapping_add(index)));
             }
         }
         Ok(jobs)

@@ -5,14 +5,16 @@ use std::path::Path;
 
 use animaflow_files::{bad_input, counted};
 use animaflow_job::DeviceChoice;
+use animaflow_models::Cancelled;
 use animaflow_pipeline::is_local;
 use anyhow::{Result, bail};
 
+use crate::backlog::{Backlog, cancellation};
 use crate::expand::{Defaults, Planned};
 use crate::gallery;
 use crate::plan::{Plan, PromptFile};
-use crate::run::{Identifier, Run, RunFolder, RunHeader, Summary, Task};
-use crate::stream::Stream;
+use crate::run::{Identifier, Origin, Run, RunFolder, RunHeader, Saved, Summary, Task};
+use crate::stream;
 
 impl PromptFile {
     /// Makes the pictures that the folder lacks.
@@ -53,19 +55,32 @@ impl PromptFile {
 }
 
 /// Makes each line's pictures as it arrives.
-pub fn serve(input: impl BufRead, defaults: &Defaults, root: &Path, run: &Run) -> Result<()> {
+pub fn serve(input: impl BufRead + Send + 'static, defaults: &Defaults, root: &Path, run: &Run) -> Result<()> {
     ensure_fits_a_stream(run)?;
+    let backlog = Backlog::new(run.observer.clone());
+    let answer = &|origin: &Origin, outcome: &Result<Saved>| match origin.is_last {
+        // One answer stands for all the pictures that a cancelled request leaves out.
+        Some(false) if outcome.as_ref().is_err_and(|error| error.is::<Cancelled>()) => Ok(()),
+        Some(false) => (run.answer)(origin, outcome),
+        _ => {
+            backlog.answered(origin);
+            (run.answer)(origin, outcome)
+        }
+    };
+    let run = &Run { observer: backlog.clone(), answer, ..run.clone() };
     let mut engine = run.engine()?;
     let folder = RunFolder::open(root, RunHeader::of(root)?)?;
     let mut identifier = Identifier::new(run.observer.clone());
-    let lines = Stream::new(input, defaults, folder.header().seed, run.planner(folder.header()));
-    let pictures = lines.flat_map(|(origin, pictures)| {
-        let pictures = pictures.map_or_else(|error| vec![Err(error)], |all| all.into_iter().map(Ok).collect());
-        pictures.into_iter().map(move |picture| (origin.clone(), picture))
+    let (requests, header) = (backlog.clone().requests(input), folder.header());
+    let pictures = stream::planned(requests, defaults, header.seed, run.planner(header)).flat_map(|(origin, all)| {
+        let all = all.map_or_else(|error| vec![Err(error)], |all| all.into_iter().map(Ok).collect());
+        (0..all.len()).rev().map(move |left| Origin { is_last: Some(left == 0), ..origin.clone() }).zip(all)
     });
     let requests = pictures.map(|(origin, picture)| {
-        let task = picture.and_then(|picture| identifier.id(&picture.job).map(|id| picture.into_task(id, None)));
-        (origin, task)
+        (
+            origin.clone(),
+            picture.and_then(|picture| identifier.id(&picture.job).map(|id| picture.into_task(id, origin))),
+        )
     });
     conclude(gallery::with_live_gallery(&folder, &[], run, |run| {
         run.serve(&folder, &mut engine, requests, &run.saver(), Summary::default())
@@ -76,7 +91,8 @@ pub fn serve(input: impl BufRead, defaults: &Defaults, root: &Path, run: &Run) -
 pub fn dry_run(input: impl BufRead, defaults: &Defaults, mut listing: Listing, run: &Run) -> Result<()> {
     ensure_fits_a_stream(run)?;
     let mut summary = Summary::default();
-    for (origin, pictures) in Stream::new(input, defaults, listing.header().seed, run.planner(listing.header())) {
+    let (requests, header) = (stream::requests(input, |line| cancellation(line).is_some()), listing.header());
+    for (origin, pictures) in stream::planned(requests, defaults, header.seed, run.planner(header)) {
         match pictures {
             Ok(pictures) => listing.write(&pictures)?,
             Err(error) => run.fail(&origin, error, &mut summary)?,

@@ -1,77 +1,71 @@
 //! Lines that are answered as they arrive.
 
-use std::io::{self, BufRead, Read};
+use std::io::{BufRead, Read};
 
 use animaflow_files::text::NOT_UTF_8;
-use animaflow_files::{Blame, bad_input};
+use animaflow_files::{Blame, bad_input, is_bad_input};
 use animaflow_job::Planner;
 use anyhow::{Context, Result};
 
-use super::entry::Entry;
-use super::expand::Expander;
-use super::read::{self, MOST_LINE_BYTES};
-use crate::expand::{Defaults, Planned};
+use crate::entry::Entry;
+use crate::expand::{Defaults, Expander, Planned};
+use crate::read::{self, MOST_LINE_BYTES, TOO_LONG};
 use crate::run::Origin;
 
-/// Gives each line with its pictures, or with what is wrong with it. Blank lines and comments give nothing.
-pub struct Stream<R> {
-    input: R,
-    expander: Expander,
-    line: usize,
-    has_ended: bool,
+/// The next line of a pipe. After an error that is the user's, the line after it can be read.
+pub fn read_line(input: &mut impl BufRead) -> Result<Option<String>> {
+    let mut bytes = Vec::new();
+    let length = input.take(MOST_LINE_BYTES as u64 + 1).read_until(b'\n', &mut bytes);
+    if length.context("cannot read standard input")? > MOST_LINE_BYTES {
+        if !bytes.ends_with(b"\n") {
+            input.skip_until(b'\n').context("cannot read standard input")?;
+        }
+        bad_input!("{TOO_LONG}");
+    }
+    let (text, is_malformed) = encoding_rs::UTF_8.decode_with_bom_removal(&bytes);
+    if is_malformed || text.contains('\0') {
+        bad_input!("{NOT_UTF_8}");
+    }
+    Ok((!bytes.is_empty()).then(|| text.into_owned()))
 }
 
-impl<R: BufRead> Stream<R> {
-    pub fn new(input: R, defaults: &Defaults, folder_seed: u64, planner: Planner) -> Self {
-        Self { input, expander: Expander::new(defaults, folder_seed, planner), line: 0, has_ended: false }
-    }
-
-    fn next_entry(&mut self) -> Result<Option<Entry>> {
-        loop {
-            self.line += 1;
-            let Some(bytes) = self.read_line().context("cannot read standard input")? else { return Ok(None) };
-            if bytes.len() > MOST_LINE_BYTES {
-                return Ok(Some(read::too_long(self.line)));
+/// What each line asks for, unless it is blank, a comment, or `takes` it. An error is the last item.
+pub fn requests(
+    mut input: impl BufRead,
+    mut takes: impl FnMut(&str) -> bool,
+) -> impl Iterator<Item = (Origin, Result<Entry>)> {
+    let (mut line, mut has_ended) = (0, false);
+    std::iter::from_fn(move || {
+        let entry = loop {
+            line += 1;
+            match (!has_ended).then(|| read_line(&mut input).transpose())?? {
+                Ok(text) if takes(&text) => {}
+                Ok(text) => match (read::other_format(&text), read::line(line, &text)) {
+                    // The rows that follow would pass for prompts.
+                    (Some(refusal), _) => break Err(anyhow::anyhow!(refusal)).blame_input(),
+                    (_, Some(entry)) => break Ok(entry),
+                    _ => {}
+                },
+                Err(error) if is_bad_input(&error) => break Ok(Entry::broken(line, error)),
+                Err(error) => break Err(error),
             }
-            let (text, is_malformed) = encoding_rs::UTF_8.decode_without_bom_handling(&bytes);
-            if let Some(flaw) = (is_malformed || text.contains('\0')).then_some(NOT_UTF_8) {
-                return Ok(Some(Entry::broken(self.line, flaw)));
-            }
-            // The rows that follow would pass for prompts.
-            if let Some(refusal) = read::other_format(&text) {
-                bad_input!("{refusal}");
-            }
-            if let Some(entry) = read::line(self.line, &text) {
-                return Ok(Some(entry));
-            }
-        }
-    }
-
-    fn read_line(&mut self) -> io::Result<Option<Vec<u8>>> {
-        let mut bytes = Vec::new();
-        let length = (&mut self.input).take(MOST_LINE_BYTES as u64 + 1).read_until(b'\n', &mut bytes)?;
-        if length > MOST_LINE_BYTES && !bytes.ends_with(b"\n") {
-            self.input.skip_until(b'\n')?;
-        }
-        Ok((length > 0).then_some(bytes))
-    }
-
-    fn expand(&mut self, entry: Entry) -> Result<Vec<Planned>> {
-        self.expander.refresh();
-        self.expander.expand(entry.sound()?).blame_input()
-    }
-}
-
-impl<R: BufRead> Iterator for Stream<R> {
-    type Item = (Origin, Result<Vec<Planned>>);
-
-    fn next(&mut self) -> Option<Self::Item> {
-        if self.has_ended {
-            return None;
-        }
-        let entry = self.next_entry().transpose()?;
-        self.has_ended = entry.is_err();
+        };
+        has_ended = entry.is_err();
         let id = entry.as_ref().ok().and_then(|entry| entry.id.clone());
-        Some((Origin::line(None, self.line, id), entry.and_then(|entry| self.expand(entry))))
-    }
+        Some((Origin { id, ..Origin::line(line) }, entry))
+    })
+}
+
+/// Gives each request with its pictures, or with what is wrong with it.
+pub fn planned<I: Iterator<Item = (Origin, Result<Entry>)>>(
+    requests: I,
+    defaults: &Defaults,
+    folder_seed: u64,
+    planner: Planner,
+) -> impl Iterator<Item = (Origin, Result<Vec<Planned>>)> + use<I> {
+    let mut expander = Expander::new(defaults, folder_seed, planner);
+    requests.map(move |(origin, entry)| {
+        expander.refresh();
+        (origin, entry.and_then(|entry| expander.expand(entry.sound()?).blame_input()))
+    })
 }

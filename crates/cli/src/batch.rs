@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use animaflow_batch::run::{Origin, Run, RunFolder};
 use animaflow_batch::{Defaults, Listing, PromptFile};
+use animaflow_files::bad_input;
 use anyhow::Result;
 
 use crate::flags::{JobFlags, WildcardFlags};
@@ -15,8 +16,13 @@ use crate::setup::Setup;
 #[derive(clap::Args)]
 #[command(after_help = "The picture, sampling and model options are the defaults of each line.")]
 pub struct Args {
-    /// Text, .jsonl, .csv, .tsv or .toml; with -, each line of standard input is answered as it arrives
-    #[arg(value_name = "FILE|-", required_unless_present = "example", default_value = "-", hide_default_value = true)]
+    /// Text, .jsonl, .csv, .tsv or .toml; a folder of pictures to redraw, each with its prompt in NAME.txt; with -, each line of standard input is answered as it arrives
+    #[arg(
+        value_name = "FILE|DIR|-",
+        required_unless_present = "example",
+        default_value = "-",
+        hide_default_value = true
+    )]
     file: PathBuf,
     /// The folder of the pictures; the same command makes those that it lacks
     #[arg(short, long, value_name = "DIR", required_unless_present_any = ["dry_run", "example"])]
@@ -64,13 +70,20 @@ pub fn run(args: &Args, setup: &Setup) -> Result<()> {
             progress.report_steps_in(origin.sign(serde_json::json!({})));
         }
     };
+    let read = || match args.file.is_dir() {
+        true if defaults.options.image.is_some() => {
+            bad_input!("each picture of {} is an --image already; leave that out", args.file.display())
+        }
+        true => PromptFile::of_pictures(&args.file, root, progress),
+        false => PromptFile::read(&args.file),
+    };
     args.run.drive(setup, encoding, is_stream, |run| {
-        let run = &Run { skip_deleted: args.skip_deleted, begin, ..run.clone() };
+        let run = &Run { skip_deleted: args.skip_deleted, begin, source: Some(args.file.clone()), ..run.clone() };
         match (root.filter(|_| !args.dry_run), is_stream) {
-            (Some(root), true) => animaflow_batch::serve(io::stdin().lock(), &defaults, root, run),
+            (Some(root), true) => animaflow_batch::serve(io::BufReader::new(io::stdin()), &defaults, root, run),
             (None, true) => animaflow_batch::dry_run(io::stdin().lock(), &defaults, listing, run),
-            (Some(root), false) => PromptFile::read(&args.file)?.make(&defaults, root, run),
-            (None, false) => PromptFile::read(&args.file)?.dry_run(&defaults, listing, run),
+            (Some(root), false) => read()?.make(&defaults, root, run),
+            (None, false) => read()?.dry_run(&defaults, listing, run),
         }
     })
 }

@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use animaflow_batch::run::{Origin, describe};
-use animaflow_files::{Blame, bad_input, disk};
+use animaflow_files::{Blame, bad_input, disk, naming};
 use animaflow_job::{DeviceChoice, Job};
-use animaflow_pipeline::{Engine, Saver};
+use animaflow_pipeline::{Contents, Engine, Picture, Saver};
 use anyhow::Result;
+use serde_json::json;
 
 use crate::flags::{DeviceFlag, JobFlags, WildcardFlags};
 use crate::output::{self, FormatFlags, SaveFlags, destination, is_standard_output};
@@ -49,10 +50,9 @@ pub fn run(Args { prompt, flags }: &Args, setup: &Setup) -> Result<()> {
     let (wildcards, folders) =
         (flags.wildcards.mode(setup).unwrap_or_default(), flags.wildcards.folders(None, &setup.config));
     let jobs = animaflow_batch::jobs(&options, wildcards, &folders, &mut setup.planner(device))?;
-    let jobs: Vec<_> = jobs.iter().map(|(job, _)| job).collect();
     let mut drawer = Drawer::new(flags, device, setup)?;
     drawer.check(&jobs, None)?;
-    drawer.draw(&jobs, None, &Origin::default(), |_| {})
+    drawer.draw(&jobs, None, &Origin::default(), |_, _| Ok(()))
 }
 
 /// Draws pictures with previews, saves them where `-o` says, and prints their paths.
@@ -76,9 +76,9 @@ impl<'a> Drawer<'a> {
     }
 
     /// Finds, before any is made, what would keep these pictures from being drawn or written. `output` overrules `-o`.
-    pub fn check(&mut self, jobs: &[&Job], output: Option<&Path>) -> Result<()> {
+    pub fn check(&mut self, jobs: &[Job], output: Option<&Path>) -> Result<()> {
         let (output, options) = (output.or(self.output.as_deref()), self.saver.options);
-        let first = destination(output, options, jobs[0], jobs.len())?;
+        let first = destination(output, options, &jobs[0], jobs.len())?;
         let format = options.encoding.for_name(&first).format;
         self.flags.format.remark_on(format, self.progress);
         jobs.iter().try_for_each(|job| options.check(job, format))?;
@@ -86,39 +86,53 @@ impl<'a> Drawer<'a> {
             true => output::check_standard_output(jobs.len(), self.flags.save.json, options)?,
             false => disk::check_writable(&first).blame_input()?,
         }
-        self.engine.check_all(jobs.iter().copied())?.first().map_or(Ok(()), |(_, problem)| bad_input!("{problem}"))
+        self.watcher.check(jobs, &first)?;
+        self.engine.check_all(jobs)?.first().map_or(Ok(()), |(_, problem)| bad_input!("{problem}"))
     }
 
     /// `saved` hears the name that each picture got, in order.
     pub fn draw(
         &mut self,
-        jobs: &[&Job],
+        jobs: &[Job],
         output: Option<&Path>,
         origin: &Origin,
-        mut saved: impl FnMut(PathBuf) + Send,
+        mut saved: impl FnMut(PathBuf, &Picture) -> Result<()> + Send,
     ) -> Result<()> {
         let Self { flags, engine, saver, watcher, progress, .. } = self;
         let output = output.or(self.output.as_deref());
         if jobs.len() > 1 {
             saver.protect(jobs.iter().flat_map(|job| job.inputs()).map(|picture| picture.path.as_path()));
         }
-        engine.run(jobs.iter().copied(), |job, picture| {
+        let mut left = jobs.len();
+        engine.run(jobs, |job, picture| {
             let (picture, wanted) = (picture?, destination(output, saver.options, job, jobs.len())?);
             watcher.show(&picture.pixels);
-            let encoded = saver.encode(picture.contents(saver.options)?, &wanted)?;
+            let contents = picture.contents(saver.options)?;
             if is_standard_output(output) {
-                return output::write_to_standard_output(&encoded.picture);
+                return output::write_to_standard_output(&saver.encode(contents, &wanted)?.picture);
             }
-            let path = saver.save(&encoded, &wanted, &mut ())?;
-            saver.protect([path.as_path()]);
+            let path = saver.copy(contents, &wanted)?;
+            saver.caption(&path, job)?;
+            left -= 1;
+            let origin = Origin { is_last: origin.line.map(|_| left == 0), ..origin.clone() };
             let object = describe(&path, job, picture.pixels.dimensions(), picture.evaluations, picture.timings);
             progress.result(&if flags.save.json {
-                origin.sign(object).to_string()
+                origin.sign_answer(object).to_string()
             } else {
                 path.display().to_string()
             })?;
-            saved(path);
-            Ok(())
+            saved(path, &picture)
         })
+    }
+
+    /// Saves a picture again under another name, which may be a folder's.
+    pub fn copy(&self, picture: &Path, name: &Path, origin: &Origin) -> Result<()> {
+        let own = picture.with_extension(self.saver.options.encoding.format.to_string());
+        let name = if naming::is_folder(name) { name.join(naming::file_name(&own)) } else { name.to_owned() };
+        let name = naming::with_format(&name, self.saver.options.encoding.format)?;
+        self.saver.options.check_copy(picture, None, &name)?;
+        let path = self.saver.copy(Contents::read(picture)?, &name)?.display().to_string();
+        let line = if self.flags.save.json { origin.sign_answer(json!({ "path": path })).to_string() } else { path };
+        self.progress.result(&line)
     }
 }

@@ -59,9 +59,30 @@ impl Args {
     }
 }
 
+/// A later pass is shown by what it changes.
 fn rows(metadata: Metadata) -> Vec<(String, String)> {
+    let (first, row) = (stage_rows(metadata.clone()), |name: &str, value: String| (name.to_owned(), value));
+    let mut rows = first.clone();
+    rows.extend(upscales(&metadata));
+    for stage in &metadata.later {
+        rows.push(row("then", stage.pass.name().to_owned()));
+        let is_news = |row: &(String, String)| !first.contains(row) || row.0.starts_with("hires");
+        let changes = stage_rows(stage.clone()).into_iter().filter(is_news).chain(upscales(stage));
+        rows.extend(changes.map(|(name, value)| (format!("  {name}"), value)));
+    }
+    rows.extend((metadata.width > 0).then(|| row("pixels", format!("{}x{}", metadata.width, metadata.height))));
+    rows.push(row("made by", metadata.made_by()));
+    rows.extend(metadata.device.map(|device| row("device", device)));
+    rows.extend(metadata.unsupported.into_iter().map(|setting| row("not supported", setting)));
+    rows
+}
+
+fn upscales(stage: &Metadata) -> impl Iterator<Item = (String, String)> {
+    stage.upscales.iter().map(|file| ("upscaled by".to_owned(), described(&file.name, file)))
+}
+
+fn stage_rows(metadata: Metadata) -> Vec<(String, String)> {
     let row = |name: &str, value: String| (name.to_owned(), value);
-    let program = metadata.made_by();
     let mut rows = Vec::from_iter(metadata.options.pairs().into_iter().map(|(setting, text)| row(setting.name, text)));
     rows.extend(metadata.model.map(|model| row("model", model)));
     rows.extend(metadata.files.iter().map(|(role, file)| row(role, described(&file.name, file))));
@@ -74,10 +95,6 @@ fn rows(metadata: Metadata) -> Vec<(String, String)> {
     for RecordedControl { file, strength, image, start, end, .. } in &metadata.controls {
         rows.push(row("control", format!("{}:{strength} with {image}, {start}..{end}", file.name)));
     }
-    rows.extend((metadata.width > 0).then(|| row("pixels", format!("{}x{}", metadata.width, metadata.height))));
-    rows.push(row("made by", program));
-    rows.extend(metadata.device.map(|device| row("device", device)));
-    rows.extend(metadata.unsupported.into_iter().map(|setting| row("not supported", setting)));
     rows
 }
 

@@ -4,10 +4,10 @@ use std::io::{self, IsTerminal};
 use std::path::Path;
 
 use animaflow_batch::run::Origin;
-use animaflow_files::{bad_input, message};
-use animaflow_job::Job;
+use animaflow_batch::stream::read_line;
+use animaflow_files::{bad_input, counted, is_bad_input, message};
 use animaflow_models::Cancelled;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use rustyline::completion::{Completer, FilenameCompleter};
 use rustyline::error::ReadlineError;
 use rustyline::{Behavior, CompletionType, Editor};
@@ -38,9 +38,10 @@ pub fn run(Args { prompt, flags }: &Args, setup: &Setup) -> Result<()> {
     let mut session = Session::new(options, wildcards, folders, setup.planner(device))?;
     let mut drawer = Drawer::new(flags, device, setup)?;
 
-    let behaviour = if is_typed { Behavior::PreferTerm } else { Behavior::Stdio };
-    let config =
-        rustyline::Config::builder().behavior(behaviour).completion_type(CompletionType::List).auto_add_history(true);
+    let config = rustyline::Config::builder()
+        .behavior(if is_typed { Behavior::PreferTerm } else { Behavior::Stdio })
+        .completion_type(CompletionType::List)
+        .auto_add_history(true);
     let mut editor: Editor<Helper, _> = Editor::with_config(config.max_history_size(1000)?.build())?;
     let history =
         dirs::state_dir().or_else(dirs::data_local_dir).map(|folder| folder.join("animaflow").join("history"));
@@ -53,55 +54,76 @@ pub fn run(Args { prompt, flags }: &Args, setup: &Setup) -> Result<()> {
         progress.message("Write a prompt, with options if you like. /help tells more.");
     }
     let mut first = prompt.as_ref().map(|prompt| json!({ "prompt": prompt }).to_string());
+    let mut failures = Vec::new();
     for number in usize::from(first.is_none()).. {
         progress.clear();
-        editor.set_helper(is_typed.then(|| Helper(session.words())));
-        let text = match first.take().map_or_else(|| editor.readline(if is_typed { "> " } else { "" }), Ok) {
-            Err(ReadlineError::Interrupted) => continue,
-            Err(ReadlineError::Eof) => break,
-            text => text.context("cannot read standard input")?,
+        let text = match first.take() {
+            Some(text) => Ok(text),
+            None if !is_typed => match read_line(&mut io::stdin().lock()).transpose() {
+                Some(Err(error)) if !is_bad_input(&error) => return Err(error),
+                Some(text) => text,
+                None => break,
+            },
+            None => {
+                editor.set_helper(Some(Helper(session.words())));
+                match editor.readline("> ") {
+                    Err(ReadlineError::Interrupted) => continue,
+                    Err(ReadlineError::Eof) => break,
+                    text => Ok(text.context("cannot read standard input")?),
+                }
+            }
         };
         history.iter().for_each(|path| drop(editor.append_history(path)));
-        let origin = Origin { line: Some(number), ..Origin::default() };
-        match progress.cancellable(|| answer(&text, &origin, &mut session, &mut drawer)) {
-            Ok(Request::Draw(..)) => {}
+        let origin = Origin { is_last: Some(true), ..Origin::line(number) };
+        match progress.cancellable(|| answer(&text?, &origin, &mut session, &mut drawer)) {
+            Ok(Request::Draw(..) | Request::Copy(..)) => {}
             Ok(Request::Say(text)) if flags.save.json => {
-                progress.result(&origin.sign(json!({ "text": text })).to_string())?
+                progress.result(&origin.sign_answer(json!({ "text": text })).to_string())?
             }
             Ok(Request::Say(text)) => text.lines().for_each(|line| progress.message(line)),
             Ok(Request::Quit) => break,
             Err(error) => {
-                progress.message(&if error.is::<Cancelled>() {
-                    "stopped".to_owned()
-                } else {
-                    format!("error: {}", message(&error))
-                });
+                match error.is::<Cancelled>() {
+                    true => progress.message("stopped"),
+                    false => {
+                        progress.message(&format!("error: {}", message(&error)));
+                        failures.push(is_bad_input(&error));
+                    }
+                }
                 if flags.save.json {
                     progress.result(&origin.answer(&Err(error)).to_string())?;
                 }
             }
         }
     }
-    Ok(())
+    // A person has seen each mistake, and a script needs to be told.
+    match failures.len() {
+        count if count == 0 || is_typed => Ok(()),
+        count if failures.contains(&false) => bail!("{} failed", counted(count, "line")),
+        count => bad_input!("{} failed", counted(count, "line")),
+    }
 }
 
-fn only_jobs<T>(jobs: &[(Job, T)]) -> Vec<&Job> {
-    jobs.iter().map(|(job, _)| job).collect()
-}
-
-/// Reads a line, and draws the pictures that it asks for.
+/// Reads a line, and does what it asks for.
 fn answer(text: &str, origin: &Origin, session: &mut Session, drawer: &mut Drawer) -> Result<Request> {
     let request = session.read(text, |request| match request {
-        Request::Draw(_, Some(name)) if name == "-" => bad_input!("-o - holds one picture; name a file"),
-        Request::Draw(jobs, name) => drawer.check(&only_jobs(jobs), name.as_deref().map(Path::new)),
+        Request::Draw(_, Some(name)) | Request::Copy(_, name) if name == "-" => {
+            bad_input!("-o - holds one picture; name a file")
+        }
+        Request::Draw(jobs, name) => drawer.check(jobs, name.as_deref().map(Path::new)),
+        Request::Copy(picture, name) => drawer.copy(picture, name.as_ref(), origin),
         _ => Ok(()),
     })?;
     if let Request::Draw(jobs, name) = &request {
-        let mut paths = Vec::new();
-        let drawn = drawer.draw(&only_jobs(jobs), name.as_deref().map(Path::new), origin, |path| paths.push(path));
-        jobs.iter().zip(paths).for_each(|((job, options), path)| session.drawn(job, options.clone(), path));
+        let (mut pictures, no_metadata) = (Vec::new(), drawer.saver.options.no_metadata);
+        let drawn = drawer.draw(jobs, name.as_deref().map(Path::new), origin, |path, picture| {
+            no_metadata.then(|| picture.record()).transpose().map(|record| pictures.push((path, record)))
+        });
+        session.drawn(jobs.iter().zip(pictures))?;
         drawn?;
     }
+    // `/undo` and `/repaint` may come back to it.
+    drawer.saver.protect(session.last());
     Ok(request)
 }
 

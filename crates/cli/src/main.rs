@@ -3,6 +3,7 @@
 mod batch;
 mod bench;
 mod completion;
+mod copies;
 mod doctor;
 mod flags;
 mod gallery;
@@ -21,7 +22,6 @@ mod score;
 mod session;
 mod setup;
 mod sweep;
-mod upscale;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -66,7 +66,9 @@ enum Command {
     /// Cross lists of settings, score the pictures, and write a table, a sheet and a report
     Sweep(Box<sweep::Args>),
     /// Enlarge pictures with an ESRGAN-type model
-    Upscale(upscale::Args),
+    Upscale(copies::UpscaleArgs),
+    /// Save pictures in another format, or without their settings
+    Convert(copies::Args),
     /// Write gallery.html and index.csv for a folder of pictures
     Gallery(gallery::Args),
     /// Score PNGs against a reference
@@ -96,7 +98,8 @@ fn run(progress: &Arc<Progress>) -> Result<()> {
         Command::Info(args) => info::run(&args, progress),
         Command::Batch(args) => batch::run(&args, setup),
         Command::Sweep(args) => sweep::run(&args, given, setup),
-        Command::Upscale(args) => upscale::run(&args, setup),
+        Command::Upscale(args) => copies::upscale(&args, setup),
+        Command::Convert(args) => copies::convert(&args, setup),
         Command::Gallery(args) => gallery::run(&args, progress),
         Command::Score(args) => score::run(&args, setup),
         Command::Samplers(args) => samplers::run(&args),

@@ -27,9 +27,10 @@ impl Notices {
     }
 
     /// A line for each kind that was folded.
-    pub fn counts(&self) -> Vec<String> {
-        let count = |line: &String| format!("{} more like this: {line}", self.kinds[&kind(line)] - MOST_OF_A_KIND);
-        self.folded.iter().map(count).collect()
+    pub fn take_counts(&mut self) -> Vec<String> {
+        let kinds = std::mem::take(&mut self.kinds);
+        let count = |line: String| format!("{} more like this: {line}", kinds[&kind(&line)] - MOST_OF_A_KIND);
+        self.folded.drain(..).map(count).collect()
     }
 }
 

@@ -68,6 +68,9 @@ pub struct SaveFlags {
     /// Also write NAME.steps.safetensors, with each step's sigma, latent and velocity
     #[arg(long)]
     save_steps: bool,
+    /// Also write NAME.txt, with the prompt
+    #[arg(long)]
+    captions: bool,
     /// Print a JSON object for each picture, instead of its path
     #[arg(long)]
     pub json: bool,
@@ -76,7 +79,7 @@ pub struct SaveFlags {
 impl SaveFlags {
     pub fn options(self, encoding: Encoding, setup: &Setup) -> SaveOptions {
         let latent = setup.or_config(self.save_latent.then_some(true), |config| &config.save_latent) == Some(true);
-        SaveOptions { latent, steps: self.save_steps, ..self.files.options(encoding, setup) }
+        SaveOptions { latent, steps: self.save_steps, captions: self.captions, ..self.files.options(encoding, setup) }
     }
 }
 
@@ -86,8 +89,13 @@ pub fn is_standard_output(output: Option<&Path>) -> bool {
 
 /// Refuses what `-o -` cannot go with.
 pub fn check_standard_output(count: usize, json: bool, options: SaveOptions) -> Result<()> {
-    let rivals =
-        [(count > 1, "--count"), (json, "--json"), (options.latent, "--save-latent"), (options.steps, "--save-steps")];
+    let rivals = [
+        (count > 1, "--count"),
+        (json, "--json"),
+        (options.latent, "--save-latent"),
+        (options.steps, "--save-steps"),
+        (options.captions, "--captions"),
+    ];
     if let Some((_, flag)) = rivals.iter().find(|(is_given, _)| *is_given) {
         bad_input!("-o - writes one picture and nothing else; leave {flag} out, or name a file");
     }
@@ -108,7 +116,10 @@ pub fn destination(output: Option<&Path>, options: SaveOptions, job: &Job, count
     let path = match output {
         Some(file) if !naming::is_folder(file) && count == 1 => naming::with_format(file, format)?,
         Some(file) if !naming::is_folder(file) => naming::numbered(&naming::with_format(file, format)?, job.seed),
-        folder => folder.unwrap_or(Path::new("")).join(format!("{}-{}.{format}", naming::slug(&job.prompt), job.seed)),
+        folder => {
+            let subject = if options.no_metadata { "picture".to_owned() } else { naming::slug(job.picture_prompt()) };
+            folder.unwrap_or(Path::new("")).join(format!("{subject}-{}.{format}", job.seed))
+        }
     };
     Ok(disk::with_own_separators(path))
 }

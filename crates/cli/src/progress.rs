@@ -85,13 +85,13 @@ impl Progress {
         })
     }
 
-    /// Ends a piece of work: the bars go, folded notices are counted, and each notice may be shown again.
+    /// Ends a piece of work: the bars go, and folded notices are counted.
     pub fn clear(&self) {
         let mut state = self.state();
         self.retire(&mut state.activity);
         self.retire(&mut state.pictures);
         self.paint(b"", String::new());
-        std::mem::take(&mut state.notices).counts().iter().for_each(|line| self.message(line));
+        state.notices.take_counts().iter().for_each(|line| self.message(line));
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

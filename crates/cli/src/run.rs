@@ -2,6 +2,7 @@
 
 use animaflow_batch::run::{Origin, Run, Saved, Shard};
 use animaflow_files::codec::Encoding;
+use animaflow_models::Cancelled;
 use anyhow::Result;
 
 use crate::flags::DeviceFlag;
@@ -32,7 +33,8 @@ impl RunFlags {
         let progress = &setup.progress;
         let answer = &|origin: &Origin, outcome: &Result<Saved>| {
             if let Err(error) = outcome {
-                progress.message(&format!("error: {}: {error:#}", origin.place));
+                let kind = if error.is::<Cancelled>() { "" } else { "error: " };
+                progress.message(&format!("{kind}{}: {error:#}", origin.place));
             }
             match outcome {
                 Ok(_) if origin.is_reference => Ok(()),
@@ -45,6 +47,6 @@ impl RunFlags {
         };
         let (device, save) = (self.device.choice(setup), self.save.options(encoding, setup));
         let (shard, config, observer) = (self.shard, setup.config.clone(), progress.clone());
-        work(&Run { shard, device, config, save, skip_deleted: false, observer, begin: &|_| {}, answer })
+        work(&Run { shard, device, config, save, skip_deleted: false, source: None, observer, begin: &|_| {}, answer })
     }
 }

@@ -3,9 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use animaflow_batch::Line;
-use animaflow_files::{bad_input, did_you_mean};
+use animaflow_files::codec::{self, Format};
+use animaflow_files::naming::expand_home;
+use animaflow_files::{Blame, bad_input, did_you_mean, within};
 use animaflow_job::options::Group;
-use animaflow_job::{Job, Options, Planner, Seed, Setting, SettingSet, Wildcards, draw_seed};
+use animaflow_job::{Job, Metadata, Options, Planner, Record, Seed, Setting, SettingSet, Wildcards, draw_seed};
 use anyhow::Result;
 
 use crate::completion::{COMMANDS, Words};
@@ -16,6 +18,10 @@ OPTIONS                    draw the last prompt again with them, as in --cfg 5
 an empty line              draw it with a new seed
 /hires [FACTOR] [OPTIONS]  enlarge and refine the last picture
 /repaint MASK [LINE]       repaint the last picture under a mask, or in X,Y,W,H, perhaps with another prompt
+[PROMPT] --detail AREA     redraw a part of the last picture; so too --mask and --outpaint
+/pick N                    go on with the Nth of the pictures of a --count
+/open FILE                 go on with a picture and its settings
+/save NAME                 save the last picture again, as in /save final.jpg
 /settings                  show what holds now
 /undo                      take back the last change
 /reset [OPTION...]         go back to how these, or all, were at the start
@@ -25,20 +31,26 @@ an empty line              draw it with a new seed
 struct State {
     options: Options,
     wildcards: Wildcards,
-    last: Option<Drawn>,
+    /// Those of the last line that drew any.
+    pictures: Vec<Picture>,
+    last: Option<Picture>,
+    /// Whether `options` draw another picture than `last`, which has been reworked, picked or opened.
+    has_moved_on: bool,
 }
 
 #[derive(Clone)]
-struct Drawn {
-    /// With its seed and its expanded texts.
-    options: Options,
+struct Picture {
     path: PathBuf,
-    is_repainted: bool,
+    /// If it was drawn in this session.
+    seed: Option<u64>,
+    has_settings: bool,
 }
 
 pub enum Request {
-    /// Pictures to make, perhaps under a name of their own. [`Session::drawn`] is to hear of each.
-    Draw(Vec<(Job, Options)>, Option<String>),
+    /// Pictures to make, perhaps under a name of their own. [`Session::drawn`] is to hear of them.
+    Draw(Vec<Job>, Option<String>),
+    /// A picture to save under another name.
+    Copy(PathBuf, String),
     Say(String),
     Quit,
 }
@@ -58,7 +70,7 @@ impl Session {
         wildcard_folders: Vec<PathBuf>,
         mut planner: Planner,
     ) -> Result<Self> {
-        let start = State { options: planner.config().with_preset(options)?, wildcards, last: None };
+        let start = State { options: planner.config().with_preset(options)?, wildcards, ..State::default() };
         planner.resolve(&start.options)?;
         Ok(Self { planner, wildcard_folders, now: start.clone(), start, earlier: Vec::new() })
     }
@@ -69,6 +81,8 @@ impl Session {
         let (command, rest) = first_word(text);
         let mut next = self.now.clone();
         let request = match command.to_lowercase().as_str() {
+            "quit" | "exit" if rest.is_empty() => return Ok(Request::Quit),
+            "help" | "?" if rest.is_empty() => return Ok(Request::Say(HELP.to_owned())),
             "/quit" | "/exit" | "/q" => return Ok(Request::Quit),
             "/help" | "/?" => return Ok(Request::Say(HELP.to_owned())),
             "/settings" => return Ok(self.describe()),
@@ -81,8 +95,14 @@ impl Session {
                 next.options = self.reset(rest)?;
                 None
             }
-            "/hires" => Some(self.hires(rest)?),
-            "/repaint" => Some(self.repaint(rest)?),
+            "/hires" => Some(self.hires(&mut next, rest)?),
+            "/repaint" => Some(self.repaint(&mut next, rest)?),
+            "/pick" => Some(next.pick(rest)?),
+            "/open" => self.open(&mut next, &file_name(command, rest)?).map(|()| None)?,
+            "/save" => {
+                let request = self.save(file_name(command, rest)?)?;
+                return check(&request).map(|()| request);
+            }
             name if name.strip_prefix('/').is_some_and(|name| name.chars().all(|c| c.is_ascii_alphabetic())) => {
                 let advice = did_you_mean(name, COMMANDS).unwrap_or("/help lists them".into());
                 bad_input!("there is no command {name}; {advice}")
@@ -92,6 +112,14 @@ impl Session {
                 self.change(&mut next, Line { options, ..Line::default() })?
             }
             _ => match Line::parse(text)? {
+                Some(Line { options, output: Some(name), .. })
+                    if next.has_moved_on && options == Options::default() =>
+                {
+                    Some(self.save(name)?)
+                }
+                Some(line) if next.is_reworked_by(&line.options) => {
+                    Some(self.rework(&mut next, line, Options::default())?)
+                }
                 Some(line) => self.change(&mut next, line)?,
                 None => return Ok(Request::Say(String::new())),
             },
@@ -101,10 +129,21 @@ impl Session {
         Ok(request.unwrap_or_else(|| self.describe()))
     }
 
-    /// `options` are those that came with the job.
-    pub fn drawn(&mut self, job: &Job, options: Options, path: PathBuf) {
-        let is_repainted = job.start.as_ref().is_some_and(|start| start.is_partial());
-        self.now.last = Some(Drawn { options, path, is_repainted });
+    /// Each job comes with its picture's path, and with the record if that is not in the file.
+    pub fn drawn<'a>(&mut self, drawn: impl Iterator<Item = (&'a Job, (PathBuf, Option<Record>))>) -> Result<()> {
+        let mut pictures = Vec::new();
+        for (job, (path, record)) in drawn {
+            self.planner.remember(&path, job, record.as_ref())?;
+            pictures.push(Picture { path, seed: Some(job.seed), has_settings: true });
+        }
+        if let Some(last) = pictures.last() {
+            (self.now.last, self.now.pictures) = (Some(last.clone()), pictures);
+        }
+        Ok(())
+    }
+
+    pub fn last(&self) -> Option<&Path> {
+        self.now.last.as_ref().map(|last| last.path.as_path())
     }
 
     /// What a line editor can complete now.
@@ -118,7 +157,7 @@ impl Session {
         let said = self.planner.config().with_preset(line.options)?;
         if said.is_on(Setting::From) {
             // What was set for the last picture would overrule the new one's own settings.
-            state.options = self.start.options.only(Options::PLACES | SettingSet::of(&[Setting::Dtype]));
+            state.options = self.start.places();
         }
         let is_off = |&served: &Setting| said.given().contains(served) && !said.is_on(served);
         let idle = SettingSet::matching(|setting| setting.serves.iter().any(is_off));
@@ -133,51 +172,74 @@ impl Session {
             state.options.seed = Some(Seed::Fixed(seed));
             self.planner.observer().notice(&format!("seed {seed}"));
         }
+        state.has_moved_on = false;
         self.draw(&state.options, state.wildcards, line.output).map(Some)
     }
 
     fn draw(&mut self, options: &Options, wildcards: Wildcards, output: Option<String>) -> Result<Request> {
-        let mut jobs = Vec::new();
-        for (job, texts) in animaflow_batch::jobs(options, wildcards, &self.wildcard_folders, &mut self.planner)? {
-            let mut exact = Options { seed: Some(Seed::Fixed(job.seed)), count: Some(1), ..options.clone() };
-            texts.iter().try_for_each(|(setting, text)| exact.set(*setting, text))?;
-            jobs.push((job, exact));
-        }
-        Ok(Request::Draw(jobs, output))
+        Ok(Request::Draw(animaflow_batch::jobs(options, wildcards, &self.wildcard_folders, &mut self.planner)?, output))
     }
 
-    /// Draws from the last picture, with `setting` at `value`. The line's options hold for this once.
-    fn rework(
-        &mut self,
-        base: fn(&Drawn) -> Options,
-        (setting, value): (Setting, &str),
-        line: &str,
-    ) -> Result<Request> {
-        let Some(last) = &self.now.last else { bad_input!("there is no picture yet; write a prompt first") };
-        let (line, mut own) = (Line::parse(line)?.unwrap_or_default(), base(last));
-        own.set(setting, value)?;
-        let wildcards = if line.options.prompt.is_some() { self.now.wildcards } else { Wildcards::Off };
-        self.draw(&self.planner.config().with_preset(line.options)?.or(&own), wildcards, line.output)
+    /// Adds the pass of `line` and `own` to the last picture. Their options hold for this once.
+    fn rework(&mut self, state: &mut State, line: Line, own: Options) -> Result<Request> {
+        let (last, said) = (state.last()?, self.planner.config().with_preset(line.options)?.or(&own));
+        let path = Some(Some(last.path.clone()));
+        let beneath = match last.has_settings {
+            true => Options { from: path, ..state.places() },
+            false => {
+                let texts = SettingSet::of(&[Setting::Prompt, Setting::Negative, Setting::Seed]);
+                let kept = state.options.only(texts | SettingSet::matching(|setting| setting.group != Group::Picture));
+                // With no first pass to repeat, a hires takes the picture as it is.
+                Options { image: path, denoise: (!said.is_partial()).then_some(0.0), sigmas: None, ..kept }
+            }
+        };
+        state.has_moved_on = true;
+        self.draw(&said.or(&beneath), line.wildcards.unwrap_or(state.wildcards), line.output)
     }
 
-    fn hires(&mut self, rest: &str) -> Result<Request> {
+    fn hires(&mut self, state: &mut State, rest: &str) -> Result<Request> {
         let is_factor = |(word, _): &(&str, &str)| word.starts_with(|c: char| c.is_ascii_digit());
         let (factor, rest) = Some(first_word(rest)).filter(is_factor).unwrap_or(("1.5", rest));
-        // A repainted picture has no first pass to repeat, so it is taken as it is.
-        let base = |last: &Drawn| match last.is_repainted {
-            true => Options { denoise: Some(0.0), ..last.as_start() },
-            false => last.options.clone(),
-        };
-        self.rework(base, (Setting::Hires, factor), rest)
+        let mut own = state.options.without(Options::EDIT | SettingSet::of(&[Setting::From]));
+        own.set(Setting::Hires, factor)?;
+        // A picture's record overrules the config, which may have defaults for a hires.
+        let own = self.planner.quiet().resolve(&own)?.options.only(Options::hires_settings());
+        self.rework(state, Line::parse(rest)?.unwrap_or_default(), own)
     }
 
-    fn repaint(&mut self, rest: &str) -> Result<Request> {
-        let (part, rest) = first_word(rest);
+    fn repaint(&mut self, state: &mut State, rest: &str) -> Result<Request> {
+        let ((part, rest), mut own) = (first_word(rest), Options::default());
         if part.is_empty() || part.starts_with("--") {
             bad_input!("/repaint needs a mask's file or a rectangle, as in /repaint 400,100,256,256");
         }
         let is_rectangle = part.contains(',') && part.chars().all(|c| c.is_ascii_digit() || c == ',');
-        self.rework(Drawn::as_start, (if is_rectangle { Setting::Detail } else { Setting::Mask }, part), rest)
+        own.set(if is_rectangle { Setting::Detail } else { Setting::Mask }, part)?;
+        self.rework(state, Line::parse(rest)?.unwrap_or_default(), own)
+    }
+
+    fn open(&mut self, state: &mut State, name: &str) -> Result<()> {
+        let path = expand_home(name);
+        codec::size(&path)?;
+        let settings = Metadata::of_file(&path);
+        match &settings {
+            Ok(_) => {
+                state.options = Options { from: Some(Some(path.clone())), ..self.start.places() };
+                self.planner.resolve(&state.options)?;
+            }
+            Err(error) => self.planner.observer().notice(&format!("{name}: {error:#}; the session's settings hold")),
+        }
+        let last = Picture { path, seed: None, has_settings: settings.is_ok() };
+        (state.pictures, state.last, state.has_moved_on) = (Vec::new(), Some(last), true);
+        Ok(())
+    }
+
+    fn save(&mut self, name: String) -> Result<Request> {
+        let Picture { path, seed, .. } = self.now.last()?.clone();
+        if seed.is_none() || Format::of_name(&path) == Some(Format::Png) {
+            return Ok(Request::Copy(path, name));
+        }
+        // Drawing it again gives the pixels as they were before compression.
+        self.draw(&Options { from: Some(Some(path)), ..self.now.places() }, Wildcards::Off, Some(name))
     }
 
     fn reset(&self, names: &str) -> Result<Options> {
@@ -207,13 +269,46 @@ fn has_prompt(options: &Options) -> bool {
     options.prompt.is_some() || options.is_on(Setting::From)
 }
 
-impl Drawn {
-    /// Its prompt, model and sampling, for a pass that starts from the finished picture.
-    fn as_start(&self) -> Options {
-        let texts = SettingSet::of(&[Setting::Prompt, Setting::Negative, Setting::Seed, Setting::Count, Setting::From]);
-        let kept = self.options.only(texts | SettingSet::matching(|setting| setting.group != Group::Picture));
-        let image = Some(Some(Path::new(".").join(&self.path)));
-        Options { image, hires: Some(None), mask: Some(None), detail: Some(None), ..kept }
+impl State {
+    fn last(&self) -> Result<&Picture> {
+        let Some(last) = &self.last else { bad_input!("there is no picture yet; write a prompt, or /open one") };
+        Ok(last)
+    }
+
+    /// What a picture's record cannot say: where this machine has the model, and how it runs it.
+    fn places(&self) -> Options {
+        self.options.only(Options::PLACES | SettingSet::of(&[Setting::Dtype]))
+    }
+
+    /// Whether these options ask for a part of a picture to be redrawn, and leave it open of which.
+    fn is_reworked_by(&self, said: &Options) -> bool {
+        let is_new_picture = said.is_on(Setting::From) || said.prompt.is_some() && said.is_on(Setting::Hires);
+        let has_its_own = said.is_on(Setting::Image) || self.options.is_on(Setting::Image) || self.options.is_partial();
+        self.last.is_some() && said.is_partial() && !is_new_picture && !has_its_own
+    }
+
+    fn pick(&mut self, number: &str) -> Result<Request> {
+        if self.pictures.len() < 2 {
+            bad_input!("/pick chooses among several pictures; draw them first, as with --count 4");
+        }
+        let picked = &self.pictures[within(number, "picture", 1..=self.pictures.len()).blame_input()? - 1];
+        if !self.has_moved_on || self.options.count == Some(1) {
+            (self.options.seed, self.options.count) = (picked.seed.map(Seed::Fixed), Some(1));
+        }
+        (self.last, self.has_moved_on) = (Some(picked.clone()), true);
+        Ok(Request::Say(format!("going on with {}", picked.path.display())))
+    }
+}
+
+/// The rest of a line, without any quotes around it.
+fn file_name(command: &str, rest: &str) -> Result<String> {
+    match first_word(rest) {
+        ("", _) => bad_input!("{command} needs a file's name, as in {command} final.png"),
+        (name, "") => Ok(name.to_owned()),
+        _ if rest.contains(" --") => {
+            bad_input!("{command} takes a file's name and no options; quote a name with -- in it")
+        }
+        _ => Ok(rest.trim().to_owned()),
     }
 }
 

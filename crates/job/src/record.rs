@@ -25,6 +25,12 @@ pub enum PassKind {
     Hires,
 }
 
+impl PassKind {
+    pub fn name(self) -> &'static str {
+        ["draw", "repaint", "detail", "outpaint", "hires"][self as usize]
+    }
+}
+
 /// The JSON in the PNG's `animaflow` text chunk.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
@@ -106,12 +112,15 @@ impl Record {
         self.pass.unwrap_or(by_settings)
     }
 
+    /// Without those of the earlier jobs.
+    pub fn own_pass_names(&self) -> impl Iterator<Item = &'static str> + use<> {
+        let first = Some(self.first_pass()).filter(|&pass| pass != PassKind::Hires);
+        let hires = self.settings.contains_key(Setting::Hires.name).then_some(PassKind::Hires);
+        first.into_iter().chain(hires).map(PassKind::name).chain(std::iter::repeat_n("upscale", self.upscales.len()))
+    }
+
     pub fn count_passes(&self) -> usize {
-        let own = |record: &Self| {
-            let has_hires = record.settings.contains_key(Setting::Hires.name);
-            usize::from(record.first_pass() != PassKind::Hires) + usize::from(has_hires) + record.upscales.len()
-        };
-        self.earlier.iter().chain([self]).map(own).sum()
+        self.earlier.iter().chain([self]).flat_map(Self::own_pass_names).count()
     }
 
     /// Whether both describe the same work on the same files, whatever ran it and whatever the files are called.

@@ -14,6 +14,11 @@ pub trait Work: Send {
     type Made: Send;
 
     fn make(&self, engine: &mut Engine) -> Result<Self::Made>;
+
+    /// Whether the works after this one go on when it is cancelled.
+    fn is_cancelled_alone(&self) -> bool {
+        false
+    }
 }
 
 impl Work for &Job {
@@ -43,7 +48,7 @@ impl Engine {
             for (done, work) in works.enumerate() {
                 count(done);
                 let made = work.make(self);
-                if made.as_ref().is_err_and(|error| error.is::<Cancelled>()) {
+                if made.as_ref().is_err_and(|error| error.is::<Cancelled>()) && !work.is_cancelled_alone() {
                     ended = made.map(drop);
                     break;
                 }

@@ -28,6 +28,8 @@ pub struct SaveOptions {
     pub latent: bool,
     /// Write each step beside it. The engine has to [keep](crate::Engine::keeps_steps) them.
     pub steps: bool,
+    /// Write the prompt beside it.
+    pub captions: bool,
     /// Write nothing but the pixels into the file.
     pub no_metadata: bool,
     /// The ending of a file's name overrules its format.
@@ -55,10 +57,10 @@ impl SaveOptions {
         format.check_size(job.final_size())
     }
 
-    /// The same for a copy of a picture file, at this size.
-    pub fn check_copy(self, picture: &Path, size: (u32, u32), destination: &Path) -> Result<()> {
+    /// The same for a copy of a picture file, perhaps at another size.
+    pub fn check_copy(self, picture: &Path, size: Option<(u32, u32)>, destination: &Path) -> Result<()> {
         let encoding = self.encoding.for_name(destination);
-        encoding.format.check_size(size)?;
+        encoding.format.check_size(size.map_or_else(|| codec::size(picture), Ok)?)?;
         let texts = if self.no_metadata { Vec::new() } else { Contents::texts_of(picture)? };
         let trial = codec::encode(&DynamicImage::new_rgb8(1, 1), encoding, Extras { profile: None, texts: &texts });
         trial.with_context(|| picture.display().to_string()).blame_input()?;
@@ -153,14 +155,23 @@ impl Saver {
         Ok(path)
     }
 
-    /// Writes a picture's prompt beside it, as `NAME.txt`. A caption that says something else may be the user's own work.
-    pub fn caption(&self, picture: &Path, prompt: &str) -> Result<()> {
-        let path = picture.with_extension("txt");
+    /// Encodes and saves, for a picture that is in no run's folder. The command will not replace it again.
+    pub fn copy(&self, contents: Contents, wanted: &Path) -> Result<PathBuf> {
+        let path = self.save(&self.encode(contents, wanted)?, wanted, &mut ())?;
+        self.protect([path.as_path()]);
+        Ok(path)
+    }
+
+    /// Writes any caption that is asked for, as `NAME.txt`. One that says something else may be the user's own work.
+    pub fn caption(&self, picture: &Path, job: &Job) -> Result<()> {
+        let (path, prompt) = (picture.with_extension("txt"), job.picture_prompt());
         let is_there = || std::fs::read(&path).is_ok_and(|text| text == prompt.as_bytes());
-        if !is_there()
+        if self.options.captions
+            && !is_there()
             && !disk::write(&path, prompt.as_bytes(), self.options.overwrite && !self.is_needed(&path), None)?
         {
-            self.observer.notice(&format!("{} is another text, and stays; --overwrite replaces it", path.display()));
+            let remedy = if self.options.overwrite { "" } else { "; --overwrite replaces it" };
+            self.observer.notice(&format!("{} is another text, and stays{remedy}", path.display()));
         }
         Ok(())
     }

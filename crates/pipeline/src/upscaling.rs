@@ -31,7 +31,7 @@ impl Upscaling {
             );
         }
         let size = engine.check_upscaler(&self.upscaler, codec::size(&self.picture)?)?;
-        options.check_copy(&self.picture, size, &self.destination)
+        options.check_copy(&self.picture, Some(size), &self.destination)
     }
 }
 

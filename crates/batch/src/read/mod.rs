@@ -16,6 +16,7 @@ use crate::entry::Entry;
 pub const MOST_FILE_MIB: u64 = 256;
 /// Room for the longest prompt and negative, even with JSON's escapes.
 pub const MOST_LINE_BYTES: usize = 1 << 20;
+pub const TOO_LONG: &str = "the line is longer than 1 MiB; put one job on each line";
 
 /// What one line of text or JSON says: a prompt with options, or options alone.
 #[derive(Clone, Debug, Default)]
@@ -88,13 +89,9 @@ pub fn line(number: usize, line: &str) -> Option<Entry> {
     let is_frame = number == 1 && line.eq_ignore_ascii_case("prompt") || line.starts_with("```");
     Some(match line {
         _ if line.is_empty() || line.starts_with('#') || is_frame => return None,
-        _ if line.len() > MOST_LINE_BYTES => too_long(number),
+        _ if line.len() > MOST_LINE_BYTES => Entry::broken(number, TOO_LONG),
         _ if line.contains('\u{1b}') => Entry::broken(number, "the line holds a terminal's colour codes; remove them"),
         _ if json::starts_an_object(line) => json::entry(number, line),
         _ => text::entry(number, line),
     })
-}
-
-pub fn too_long(number: usize) -> Entry {
-    Entry::broken(number, format!("the line is longer than {} MiB; put one job on each line", MOST_LINE_BYTES >> 20))
 }

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use animaflow_job::Job;
+use animaflow_models::Cancelled;
 use animaflow_pipeline::Timings;
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -18,6 +19,8 @@ pub struct Origin {
     pub id: Option<Value>,
     /// A sweep makes it only to compare others with.
     pub is_reference: bool,
+    /// In a stream, whether no answer to the line follows this one.
+    pub is_last: Option<bool>,
 }
 
 /// A picture that is in the folder.
@@ -30,10 +33,9 @@ pub struct Saved {
 }
 
 impl Origin {
-    /// A line of a file, or of standard input.
-    pub fn line(file: Option<&str>, line: usize, id: Option<Value>) -> Self {
-        let place = file.map_or_else(|| format!("line {line}"), |file| format!("{file}, line {line}"));
-        Self { place, line: Some(line), id, is_reference: false }
+    /// A line of standard input.
+    pub fn line(line: usize) -> Self {
+        Self { place: format!("line {line}"), line: Some(line), ..Self::default() }
     }
 
     /// The JSON object, with the line and its id.
@@ -43,14 +45,20 @@ impl Origin {
         object
     }
 
+    pub fn sign_answer(&self, mut object: Value) -> Value {
+        self.is_last.inspect(|&is_last| object["last"] = is_last.into());
+        self.sign(object)
+    }
+
     /// What `--json` says of an outcome.
     pub fn answer(&self, outcome: &Result<Saved>) -> Value {
-        self.sign(match outcome {
+        self.sign_answer(match outcome {
             Ok(Saved { task, made, path, is_new }) => {
                 let mut object = describe(path, &task.job, (made.width, made.height), made.evaluations, made.timings);
                 object["skipped"] = (!is_new).into();
                 object
             }
+            Err(error) if error.is::<Cancelled>() => json!({ "error": "cancelled", "cancelled": true }),
             Err(error) => json!({ "error": format!("{error:#}") }),
         })
     }
@@ -68,6 +76,7 @@ pub fn describe(path: &Path, job: &Job, (width, height): (u32, u32), evaluations
         "sampler": job.sampler.to_string(),
         "steps": job.steps(),
         "cfg": job.cfg,
+        "passes": job.pass_names(),
         "nfe": evaluations,
         "timings": timings,
     })

@@ -1,13 +1,13 @@
 //! The driving of a run: planning with its folder's seed, then making what the folder lacks.
 
 use std::io::{self, ErrorKind};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use animaflow_files::{counted, is_bad_input};
 use animaflow_job::{Config, DeviceChoice, Planner};
-use animaflow_models::{Observer, Silent};
+use animaflow_models::{Cancelled, Observer, Silent};
 use animaflow_pipeline::{Engine, Picture, SaveOptions, Saver, Work};
 use anyhow::{Error, Result, bail, ensure};
 
@@ -38,7 +38,9 @@ pub struct Run<'a> {
     pub save: SaveOptions,
     /// A picture that was made and then deleted is not made again.
     pub skip_deleted: bool,
-    /// Cancelling ends the run at the next step, once the pictures that are finished have been saved.
+    /// The file that asks for the pictures, which no caption replaces.
+    pub source: Option<PathBuf>,
+    /// Cancelling ends the run at the next step, once the finished pictures are saved. In a stream it ends one request.
     pub observer: Arc<dyn Observer>,
     /// Hears of each picture before it is sampled.
     pub begin: &'a (dyn Fn(&Origin) + Sync),
@@ -100,6 +102,10 @@ impl Work for Request<'_> {
         );
         engine.render(&task.job).map(Some)
     }
+
+    fn is_cancelled_alone(&self) -> bool {
+        self.origin.is_last.is_some()
+    }
 }
 
 impl Run<'_> {
@@ -120,7 +126,9 @@ impl Run<'_> {
     }
 
     pub fn saver(&self) -> Saver {
-        Saver::new(self.save, self.observer.clone())
+        let saver = Saver::new(self.save, self.observer.clone());
+        saver.protect(self.source.as_deref());
+        saver
     }
 
     /// Plans with the folder's seed. The folder is made only once `check` has passed the plan.
@@ -162,10 +170,11 @@ impl Run<'_> {
         announce: impl FnOnce(&[usize], &mut Engine) -> Result<()>,
     ) -> Result<Summary> {
         let (mut summary, mut missing) = (Summary::default(), Vec::new());
+        let saver = self.saver();
         for &index in &own {
             self.observer.ensure_not_cancelled()?;
             match self.done(folder, &tasks[index]) {
-                Some(made) => self.finish(folder, tasks[index].clone(), Ok((made, false)), &mut summary)?,
+                Some(made) => self.finish(folder, tasks[index].clone(), Ok((made, false)), &saver, &mut summary)?,
                 None if self.leaves_deleted(folder, &tasks[index]) => summary.left_deleted += 1,
                 None => missing.push(index),
             }
@@ -176,7 +185,6 @@ impl Run<'_> {
             self.observer.notice(&format!("making {again} again: damaged, changed, or saved with other options"));
         }
         announce(&missing, engine)?;
-        let saver = self.saver();
         saver.protect(tasks.iter().flat_map(|task| task.job.inputs()).map(|picture| picture.path.as_path()));
         let requests = missing.into_iter().map(|index| (tasks[index].origin.clone(), Ok(tasks[index].clone())));
         let mut summary = self.serve(folder, engine, requests, &saver, summary)?;
@@ -211,7 +219,7 @@ impl Run<'_> {
                 }
                 (None, None) => bail!("its picture was deleted just now"),
             });
-            self.finish(folder, task, stored, &mut summary)
+            self.finish(folder, task, stored, saver, &mut summary)
         })?;
         Ok(summary)
     }
@@ -228,11 +236,14 @@ impl Run<'_> {
         folder: &RunFolder,
         task: Task,
         stored: Result<(Made, bool)>,
+        saver: &Saver,
         summary: &mut Summary,
     ) -> Result<()> {
         let (origin, name) = (task.origin.clone(), task.file_name(self.save));
-        let (made, is_new) = match stored {
+        let captioned = stored.and_then(|it| saver.caption(&folder.path(&it.0), &task.job).map(|()| it));
+        let (made, is_new) = match captioned {
             Ok(stored) => stored,
+            Err(error) if error.is::<Cancelled>() => return (self.answer)(&origin, &Err(error)),
             Err(error) => {
                 let obstacle = folder.ensure_in_place().and_then(|()| record_failure(folder, &task, &name, &error));
                 return self.fail(&origin, error, summary).and(obstacle);

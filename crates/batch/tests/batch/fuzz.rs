@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use animaflow_batch::{Output, Stream, example};
+use animaflow_batch::{Output, example, stream};
 use animaflow_files::is_bad_input;
 use animaflow_job::{Planner, Wildcards};
 use animaflow_models::Silent;
@@ -45,8 +45,13 @@ fn check(ending: &str, bytes: &[u8]) {
     desk.write("wildcards/a.txt", "one\n{two|three}");
     desk.write("wildcards/loop.txt", "__loop__");
     let lines = 1..=bytes.split(|byte| b"\r\n".contains(byte)).count();
-    let streamed =
-        Stream::new(bytes, &desk.defaults, FOLDER_SEED, Planner::new(Arc::new(Silent))).map(|(_, result)| result);
+    let streamed = stream::planned(
+        stream::requests(bytes, |_| false),
+        &desk.defaults,
+        FOLDER_SEED,
+        Planner::new(Arc::new(Silent)),
+    )
+    .map(|(_, result)| result);
     for result in streamed.chain([desk.try_plan(&format!("p.{ending}"), bytes)]) {
         for picture in result.inspect_err(|error| assert!(is_bad_input(error), "{error:#}")).unwrap_or_default() {
             assert!(lines.contains(&picture.line));

@@ -1,13 +1,15 @@
 //! The forming picture, in the terminal or in a file. A thread of its own draws it, so sampling never waits.
 
-use std::io::{self, IsTerminal};
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::{self, BufReader, IsTerminal};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, Instant};
 
-use animaflow_files::codec::{self, Encoding, Extras};
-use animaflow_files::{Blame, disk};
+use animaflow_files::codec::{self, Encoding, Extras, Texts};
+use animaflow_files::{Blame, bad_input, disk};
+use animaflow_job::Job;
 use animaflow_models::{Event, Observer};
 use animaflow_pipeline::{Estimate, Previewer};
 use anyhow::Result;
@@ -21,6 +23,8 @@ mod screen;
 
 /// Faster frames would only flicker.
 const FRAME_TIME: Duration = Duration::from_millis(100);
+/// The text by which a preview file is known, so that a later run may replace it.
+const MARK: (&str, &str) = ("Comment", "animaflow preview");
 
 #[derive(clap::Args)]
 pub struct PreviewFlags {
@@ -47,6 +51,7 @@ enum Message {
 pub struct Watcher {
     progress: Arc<Progress>,
     screen: Option<Screen>,
+    file: Option<PathBuf>,
     /// Progress goes the same way, since its bar would wait for a frame that is being written.
     drawer: Option<Sender<Message>>,
 }
@@ -58,6 +63,19 @@ impl Watcher {
         let screen = (is_terminal && is_shown != Some(false)).then(Screen::of_this_terminal);
         let file = setup.or_config(flags.preview_file.clone(), |config| &config.preview_file);
         file.as_deref().map(disk::check_writable).transpose().blame_input()?;
+        let is_a_preview = |path: &Path| {
+            let texts = File::open(path).ok().and_then(|file| Texts::read(BufReader::new(file), &[MARK.0]).ok());
+            texts.is_some_and(|texts| texts.get(MARK.0) == Some(MARK.1))
+        };
+        if let Some(path) =
+            file.as_ref().filter(|path| path.metadata().is_ok_and(|it| it.len() > 0) && !is_a_preview(path))
+        {
+            bad_input!(
+                "{} is no preview, and would be lost; give --preview-file another name, or delete it",
+                path.display()
+            );
+        }
+        let kept = file.clone();
         let drawer = (screen.is_some() || file.is_some()).then(|| {
             let ((sender, receiver), progress, mut drawn) = (mpsc::channel(), progress.clone(), None::<Instant>);
             // `scripts/measure-session` finds it by its name.
@@ -84,7 +102,18 @@ impl Watcher {
             drawer.map(|_| sender)
         });
         let drawer = drawer.transpose()?;
-        Ok(Self { progress, screen, drawer })
+        Ok(Self { progress, screen, file: kept, drawer })
+    }
+
+    /// The preview must not take the place of a picture that is read or written.
+    pub fn check(&self, jobs: &[Job], destination: &Path) -> Result<()> {
+        let Some(file) = &self.file else { return Ok(()) };
+        let place = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
+        let mut pictures = jobs.iter().flat_map(Job::inputs).map(|picture| &*picture.path).chain([destination]);
+        if pictures.any(|picture| place(picture) == place(file)) {
+            bad_input!("the job itself needs {}; give --preview-file another name", file.display());
+        }
+        Ok(())
     }
 
     pub fn previewer(&self) -> Option<Previewer> {
@@ -106,7 +135,14 @@ fn draw(estimate: &Estimate, screen: Option<Screen>, file: Option<&PathBuf>, pro
         progress.paint(&frame, eraser);
     }
     file.map_or(Ok(()), |file| {
-        disk::replace(file, &codec::encode(&pixels.into(), Encoding::default(), Extras::default())?)
+        disk::replace(
+            file,
+            &codec::encode(
+                &pixels.into(),
+                Encoding::default(),
+                Extras { profile: None, texts: &[(MARK.0, MARK.1.into())] },
+            )?,
+        )
     })
 }
 

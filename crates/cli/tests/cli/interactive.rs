@@ -6,9 +6,13 @@ use crate::support::{Sandbox, TINY, objects};
 fn options_stay_a_mistake_ends_nothing_and_each_picture_is_its_records() {
     let sandbox = Sandbox::new();
     let lines = "a red star --seed 5\n--cfg 3\n--stpes 4\n\n--sampler heun\n/undo\na {blue|green} heart\n/hires 1.5\n/repaint 8,8,16,16 a red circle\n/settings\n";
-    let (stdout, stderr) = sandbox.feed(&[&["interactive", "--json"], &TINY[..]].concat(), lines);
+    sandbox.write("lines", [b"\xef\xbb\xbf", lines.as_bytes(), b"caf\xe9\n--format jpg\n"].concat());
+    let mut command = sandbox.command(&[&["interactive", "--json"], &TINY[..]].concat());
+    let output = command.stdin(std::fs::File::open(sandbox.path("lines")).unwrap()).output().unwrap();
+    let (stdout, stderr) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+    assert!(output.status.code() == Some(2) && stderr.ends_with("error: 3 lines failed\n"), "{stderr}");
     let answers = objects(&stdout);
-    assert_eq!(answers.len(), 10, "{stderr}");
+    assert_eq!(answers.len(), 12, "{stderr}");
     let of = |line: usize, key: &str| answers[line - 1][key].to_string();
     assert_eq!([of(2, "prompt"), of(2, "seed"), of(2, "cfg")], ["\"a red star\"", "5", "3.0"]);
     assert!(of(3, "error").contains("did you mean steps"));
@@ -16,6 +20,7 @@ fn options_stay_a_mistake_ends_nothing_and_each_picture_is_its_records() {
     assert_eq!([of(5, "sampler"), of(7, "sampler")], ["\"heun\"", "\"flow_wls_2\""]);
     assert_eq!([of(8, "prompt"), of(8, "width"), of(9, "width")], [of(7, "prompt"), "48".into(), "48".into()]);
     assert!(of(10, "text").contains("cfg") && !stderr.contains('\x1b'));
+    assert!(of(11, "error").contains("UTF-8") && of(12, "error").contains("holds for the whole run"));
     for path in answers.iter().filter_map(|answer| answer["path"].as_str()) {
         sandbox.run(&["generate", "--from", path, "-o", "again.png", "--overwrite"]);
         assert!(sandbox.pixels("again.png") == sandbox.pixels(path), "{path}");

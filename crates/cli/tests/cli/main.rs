@@ -4,6 +4,7 @@ mod batch;
 mod finishing;
 mod generate;
 mod grids;
+mod history;
 mod interactive;
 mod manual;
 mod metadata;

@@ -6,8 +6,8 @@ use animaflow_models::{Location, RecordedFile};
 
 use super::{Job, Schedule};
 use crate::input::InputPicture;
-use crate::options::Plain;
 use crate::options::values::{Area, Margins};
+use crate::options::{Plain, Setting};
 use crate::patches::Rectangle;
 use crate::record::{PassKind, Record};
 
@@ -184,6 +184,33 @@ impl Job {
     /// Whether there are passes before the job's own, so that only its record tells the whole of it.
     pub fn continues_a_picture(&self) -> bool {
         self.earlier().is_some() || self.history().is_some()
+    }
+
+    /// The records of the passes that are in the file which the first job starts from.
+    fn recorded(&self) -> impl Iterator<Item = &Record> {
+        let histories = self.with_earlier().filter_map(Self::history);
+        histories.flat_map(|history| history.record.earlier.iter().chain([&*history.record]))
+    }
+
+    /// The prompt that last drew the whole picture, and not that of a face.
+    pub fn picture_prompt(&self) -> &str {
+        let own = self.with_earlier().find(|job| matches!(job.passes().first(), Some(Pass::Draw)));
+        let recorded = || self.recorded().filter(|record| record.first_pass() == PassKind::Draw).last();
+        own.map(|job| &job.prompt).or_else(|| recorded()?.settings.get(Setting::Prompt.name)).unwrap_or(&self.prompt)
+    }
+
+    /// Of all the passes that lead to the picture, in order.
+    pub fn pass_names(&self) -> Vec<&'static str> {
+        let name = |pass| match pass {
+            Pass::Draw => PassKind::Draw.name(),
+            Pass::Repaint(_) => PassKind::Repaint.name(),
+            Pass::Detail(..) => PassKind::Detail.name(),
+            Pass::Outpaint(..) => PassKind::Outpaint.name(),
+            Pass::Hires(_) => PassKind::Hires.name(),
+            Pass::Upscale(_) => "upscale",
+        };
+        let own = Vec::from_iter(self.with_earlier()).into_iter().rev().flat_map(Self::passes).map(name);
+        self.recorded().flat_map(Record::own_pass_names).chain(own).collect()
     }
 
     pub fn with_seed(mut self, seed: u64) -> Self {

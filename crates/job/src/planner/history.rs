@@ -6,12 +6,13 @@ use std::sync::Arc;
 use animaflow_files::codec::Format;
 use animaflow_files::naming::expand_home;
 use animaflow_files::{bad_input, message};
+use animaflow_models::{Location, RecordedFile};
 use anyhow::Result;
 
 use super::Planner;
 use super::replay::{Replay, Source};
 use crate::input::InputPicture;
-use crate::job::{Base, History, Shortcut};
+use crate::job::{Base, History, Job, Shortcut};
 use crate::metadata::Metadata;
 use crate::options::values::HiresMode;
 use crate::options::{Options, Setting, SettingSet};
@@ -34,7 +35,7 @@ pub struct Past {
     path: PathBuf,
     metadata: Arc<Metadata>,
     stages: usize,
-    /// Files that the user named, which earlier stages may have used too.
+    /// Files that the user has named, which earlier stages may have used too.
     hints: Vec<PathBuf>,
 }
 
@@ -68,9 +69,13 @@ impl Past {
 }
 
 impl Planner {
-    /// Has `from` take this record for a picture's own, as for one that was saved without metadata.
-    pub fn remember(&mut self, path: &Path, record: &Record, size: (u32, u32)) -> Result<()> {
-        self.remembered.insert(path.canonicalize()?, Metadata::of_record(record, size)?.into());
+    /// Has `from` find the files of this job wherever they are, and take `record` for that of a picture that holds none.
+    pub fn remember(&mut self, path: &Path, job: &Job, record: Option<&Record>) -> Result<()> {
+        let networks = job.with_earlier().flat_map(Job::additions).filter_map(Location::path);
+        self.known_files.extend(networks.chain(job.inputs().map(|picture| &*picture.path)).map(Path::to_owned));
+        if let Some(record) = record {
+            self.remembered.insert(path.canonicalize()?, Metadata::of_record(record, job.final_size())?.into());
+        }
         Ok(())
     }
 
@@ -80,7 +85,11 @@ impl Planner {
             self.pictures.insert(path.clone(), remembered.map_or_else(|| Metadata::read(&path).map(Arc::new), Ok)?);
         }
         let named = asked.lora.iter().chain(&asked.control).flatten().map(|file| &file.name);
-        let hints = named.chain(asked.upscaler.iter().flatten()).map(expand_home).filter(|path| path.is_file());
+        let hints = named
+            .chain(asked.upscaler.iter().flatten())
+            .map(expand_home)
+            .chain(self.known_files.clone())
+            .filter(|path| path.is_file());
         let metadata = self.pictures[&path].clone();
         Ok(Past { stages: 1 + metadata.later.len(), metadata, path, hints: hints.collect() })
     }
@@ -207,7 +216,7 @@ impl Planner {
     }
 
     /// A model that the user names is for the new pass, unless the earlier one's own cannot be found.
-    fn repeat(&mut self, past: &Past, asked: &Options, file: Option<&animaflow_models::RecordedFile>) -> Result<Base> {
+    fn repeat(&mut self, past: &Past, asked: &Options, file: Option<&RecordedFile>) -> Result<Base> {
         let places = asked.only(Options::PLACES);
         let folder = places.model.clone().filter(|model| expand_home(model).is_dir());
         let own = Options { model: folder, dit: None, ..places.clone() };

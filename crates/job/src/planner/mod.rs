@@ -8,7 +8,7 @@ mod loras;
 mod passes;
 mod replay;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -49,6 +49,7 @@ pub struct Planner {
     pictures: HashMap<PathBuf, Arc<Metadata>>,
     /// The same, by their canonical paths, where the caller has told it.
     remembered: HashMap<PathBuf, Arc<Metadata>>,
+    known_files: BTreeSet<PathBuf>,
     replays: HashMap<ReplayKey, Arc<Replay>>,
     /// The last model's name, and what the user was told that the config and it have set.
     last_told: Option<(String, [Options; 2])>,
@@ -71,7 +72,7 @@ impl Planner {
     }
 
     pub fn with_config(config: Arc<Config>, device: DeviceChoice, observer: Arc<dyn Observer>) -> Self {
-        let (models, pictures, remembered, replays) = Default::default();
+        let (models, pictures, remembered, known_files, replays) = Default::default();
         Self {
             observer,
             config,
@@ -80,6 +81,7 @@ impl Planner {
             inputs: Inputs::default(),
             pictures,
             remembered,
+            known_files,
             replays,
             last_told: None,
         }

@@ -57,8 +57,7 @@ pub fn complete(job: &mut Job, resolved: &Resolved, locate: Locate, observer: &d
     if !codec::is_within_limits(width, height) {
         bad_input!("the result would be {width}x{height}, and {}; make it smaller", codec::LIMITS);
     }
-    let before = |job: &Job| job.passes().len() + job.history().map_or(0, |history| history.record.count_passes());
-    if job.with_earlier().map(before).sum::<usize>() > MAX_PASSES {
+    if job.pass_names().len() > MAX_PASSES {
         bad_input!(
             "a picture can have {MAX_PASSES} passes; go on from a copy that `animaflow convert --no-metadata` makes, as --image"
         );

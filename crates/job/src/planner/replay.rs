@@ -22,7 +22,7 @@ use crate::options::{Options, Setting, SettingSet};
 pub struct Source {
     pub picture: PathBuf,
     pub metadata: Metadata,
-    /// Further files that may be its LoRAs, controls or upscalers.
+    /// Further files that may be among those that it names.
     pub hints: Vec<PathBuf>,
     /// What the stage starts from is settled, so its `image` is not looked for.
     pub has_base: bool,
@@ -263,7 +263,9 @@ impl Replay {
 
     /// The path of an input picture, beside this one or in the current folder. `--SWITCH none` goes without it.
     fn find_input(&self, setting: Setting, file: &RecordedFile, switch: Setting) -> Result<PathBuf> {
-        let Some(path) = file.find_among(&file.near(&self.picture), &*self.observer)? else {
+        let hints = self.hints.iter().filter(|path| is_called(path, &file.name)).cloned();
+        let candidates = Vec::from_iter(file.near(&self.picture).into_iter().chain(hints));
+        let Some(path) = file.find_among(&candidates, &*self.observer)? else {
             let made_with = self.made_with(setting.name, file);
             // `--mask` alone would repaint the finished picture.
             let with =

@@ -1,4 +1,5 @@
 mod faults;
+mod folders;
 mod gallery;
 mod interruption;
 mod names;

@@ -89,3 +89,20 @@ fn without_json_a_refused_line_is_answered_with_an_empty_one() {
     );
     assert!(String::from_utf8_lossy(&output.stderr).contains("line 4: this is a table's header"));
 }
+
+#[test]
+fn the_last_answer_to_a_request_says_so_and_a_line_cancels_the_one_in_hand() {
+    let sandbox = Sandbox::new();
+    let mut child = start(&sandbox, &["--json", "--progress"]);
+    let (mut input, mut output) = (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()).lines());
+    writeln!(input, "red --count 3 --steps 1000 --size 256x256").unwrap();
+    assert!(output.next().unwrap().unwrap().contains("progress"));
+    writeln!(input, "green --count 2\nblue --steps 1000 --size 256x256 --id b\n{{\"cancel\": \"b\"}}\n/cancel")
+        .unwrap();
+    drop(input);
+    let answers = output.map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
+    let answers = answers.filter(|answer| answer["progress"].is_null());
+    let seen = answers.map(|it| (it["line"].as_u64().unwrap(), it["cancelled"] == true, it["last"] == true));
+    assert_eq!(Vec::from_iter(seen), [(1, true, true), (2, false, false), (2, false, true), (3, true, true)]);
+    assert!(child.wait().unwrap().success());
+}

@@ -1,0 +1,103 @@
+//! A stream's requests that have arrived and are not yet answered, which a later line can cancel.
+
+use std::collections::BTreeMap;
+use std::io::BufRead;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+
+use animaflow_models::{Event, Observer};
+use anyhow::Result;
+use serde_json::Value;
+
+use crate::entry::Entry;
+use crate::run::Origin;
+use crate::stream;
+
+/// A cancelling line is heard at once if no more requests than this wait before it.
+const MOST_WAITING: usize = 1000;
+
+/// It passes events on, and is cancelled while the request in hand is.
+pub struct Backlog {
+    observer: Arc<dyn Observer>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    open: BTreeMap<Option<usize>, Open>,
+    in_hand: Option<usize>,
+}
+
+struct Open {
+    id: Option<String>,
+    is_cancelled: bool,
+}
+
+impl Backlog {
+    pub fn new(observer: Arc<dyn Observer>) -> Arc<Self> {
+        Arc::new(Self { observer, state: Mutex::default() })
+    }
+
+    /// Reads ahead on a thread of its own. Taking a request puts it in hand.
+    pub fn requests(
+        self: Arc<Self>,
+        input: impl BufRead + Send + 'static,
+    ) -> impl Iterator<Item = (Origin, Result<Entry>)> {
+        let ((sender, receiver), backlog) = (mpsc::sync_channel(MOST_WAITING), self.clone());
+        std::thread::spawn(move || {
+            stream::requests(input, |line| cancellation(line).map(|id| backlog.cancel(id)).is_some()).all(|request| {
+                let open = Open { id: request.0.id.as_ref().map(text_of), is_cancelled: false };
+                backlog.state().open.insert(request.0.line, open);
+                sender.send(request).is_ok()
+            })
+        });
+        receiver.into_iter().inspect(move |(origin, _)| self.state().in_hand = origin.line)
+    }
+
+    pub fn answered(&self, origin: &Origin) {
+        self.state().open.remove(&origin.line);
+    }
+
+    /// Cancels the oldest request that has this id, or the oldest of all.
+    fn cancel(&self, id: Option<String>) {
+        let mut state = self.state();
+        match state.open.values_mut().find(|open| !open.is_cancelled && (id.is_none() || open.id == id)) {
+            Some(open) => open.is_cancelled = true,
+            None => self.notice("a line cancels a request that is answered already, or never came"),
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Observer for Backlog {
+    fn event(&self, event: Event) {
+        self.observer.event(event);
+    }
+
+    fn is_cancelled(&self) -> bool {
+        let state = self.state();
+        state.open.get(&state.in_hand).is_some_and(|open| open.is_cancelled)
+    }
+}
+
+/// Of `/cancel`, `/cancel ID`, `{"cancel": true}` or `{"cancel": ID}`, any id that it names.
+pub fn cancellation(line: &str) -> Option<Option<String>> {
+    #[derive(serde::Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Cancel {
+        cancel: Value,
+        id: Option<Value>,
+    }
+    match (line.split_whitespace().take(3).collect::<Vec<_>>().as_slice(), serde_json::from_str(line)) {
+        (["/cancel", id @ ..], _) if id.len() < 2 => Some(id.first().map(ToString::to_string)),
+        (_, Ok(Cancel { cancel: Value::Bool(true), id })) => Some(id.as_ref().map(text_of)),
+        (_, Ok(Cancel { cancel: id @ (Value::String(_) | Value::Number(_)), id: None })) => Some(Some(text_of(&id))),
+        _ => None,
+    }
+}
+
+fn text_of(id: &Value) -> String {
+    id.as_str().map_or_else(|| id.to_string(), str::to_owned)
+}
