@@ -8,6 +8,7 @@ mod doctor;
 mod flags;
 mod gallery;
 mod generate;
+mod help;
 mod info;
 mod interactive;
 mod interrupt;
@@ -28,7 +29,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use animaflow_files::{is_bad_input, message};
-use animaflow_job::Config;
+use animaflow_job::{Config, Setting};
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
@@ -86,8 +87,13 @@ enum Command {
 }
 
 fn run(progress: &Arc<Progress>) -> Result<()> {
-    let matches = Cli::command().get_matches();
+    let matches = help::complete(Cli::command()).get_matches();
     let (name, given) = matches.subcommand().expect("clap requires one");
+    for setting in Setting::ALL.iter().filter(|&&setting| !help::uses(name, setting)) {
+        if given.try_contains_id(setting.name).is_ok_and(|is_given| is_given) {
+            progress.message(&format!("{name} does not use --{}", setting.name));
+        }
+    }
     interrupt::listen(progress.clone())?;
     let needs_config = !given.get_flag("no_config") && !["info", "gallery", "samplers", "completions"].contains(&name);
     let config = Config::usual_path().filter(|_| needs_config).map(|path| Config::read(&path)).transpose()?;

@@ -15,9 +15,7 @@ use crate::score::ScoreFlags;
 use crate::setup::Setup;
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "Numbers, names and sizes take lists, and numbers ranges: --sampler euler,flow_wls_8 --steps 6,10..30:5"
-)]
+#[command(after_help = "Numbers, names and sizes take lists, and numbers take ranges.")]
 pub struct Args {
     /// What to draw; (word:1.3) gives a word more weight
     prompt: Option<String>,

@@ -120,7 +120,10 @@ pub fn scheduler(text: &str) -> Result<Scheduler> {
 
 fn with_nearest_names(error: animaflow_sampler::Error) -> anyhow::Error {
     let animaflow_sampler::Error::Unknown { name, known, .. } = &error else { return error.into() };
-    let advice = did_you_mean(name, known).unwrap_or_else(|| format!("give one of {}", known.join(", ")));
+    let advice = did_you_mean(name, known).unwrap_or_else(|| match known.len() {
+        ..=16 => format!("give one of {}", known.join(", ")),
+        _ => "`animaflow samplers` lists them".to_owned(),
+    });
     anyhow::anyhow!("{error}; {advice}")
 }
 
