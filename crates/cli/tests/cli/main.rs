@@ -1,6 +1,7 @@
 //! The real binary, on the built-in demo model.
 
 mod batch;
+mod commands;
 mod finishing;
 mod generate;
 mod grids;
