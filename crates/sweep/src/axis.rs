@@ -8,12 +8,10 @@ use animaflow_job::options::{Group, Kind};
 use animaflow_job::{Options, Setting};
 use anyhow::{Context, Result};
 
+use crate::labels::shortened;
 use crate::report::{Dimension, Role};
 use crate::values::{check_count, items};
 
-/// A shared beginning of this many bytes is left out of labels.
-const LONG_PREFIX: usize = 24;
-const LONGEST_LABEL: usize = 160;
 /// Among a line's texts, it marks one whose wildcards are still to be drawn.
 const DRAWN: &str = "wildcards=random";
 
@@ -210,43 +208,19 @@ impl Axis {
                 values = names;
             }
         }
-        let shared = shared_beginning(&values);
-        let shorten = |label: &String| {
-            let rest = &label[shared..];
-            let kept = &rest[..rest.floor_char_boundary(LONGEST_LABEL)];
-            let [before, after] = [shared > 0, kept.len() < rest.len()].map(|is_cut| if is_cut { "…" } else { "" });
-            match self.is_text() {
-                true => format!("“{before}{kept}{after}”"),
-                false => format!("{before}{kept}{after}"),
-            }
-        };
+        let quoted = |label| if self.is_text() { format!("“{label}”") } else { label };
+        let labels = shortened(&values).into_iter().map(quoted).collect();
         let title = if matches!(self.setting(), Some(Setting::Sampler | Setting::Prompt)) {
             String::new()
         } else {
             name.clone()
         };
-        Dimension {
-            name,
-            setting: self.setting(),
-            is_text: self.is_text(),
-            title,
-            role,
-            labels: values.iter().map(shorten).collect(),
-            values,
-        }
+        Dimension { name, setting: self.setting(), is_text: self.is_text(), title, role, labels, values }
     }
 }
 
 pub fn is_none(lora: &str) -> bool {
     lora.trim().eq_ignore_ascii_case("none")
-}
-
-/// The length of the whole words that all labels begin with, if that is long.
-fn shared_beginning(labels: &[String]) -> usize {
-    let first = &labels[0];
-    let common = |label: &String| first.bytes().zip(label.bytes()).take_while(|(a, b)| a == b).count();
-    let length = first.floor_char_boundary(labels.iter().map(common).min().unwrap_or(0));
-    first[..length].rfind([' ', '/']).map(|at| at + 1).filter(|&length| length >= LONG_PREFIX).unwrap_or(0)
 }
 
 #[cfg(test)]

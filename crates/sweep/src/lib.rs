@@ -8,6 +8,7 @@ mod config;
 mod estimate;
 mod existing;
 mod grid;
+mod labels;
 mod manifest;
 mod migrate;
 mod phrases;

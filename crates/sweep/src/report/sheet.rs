@@ -18,6 +18,8 @@ const VACANT: Rgb<u8> = Rgb([228; 3]);
 const GAP: u32 = 8;
 /// Room for a caption under a small picture.
 const NARROWEST_COLUMN: u32 = 128;
+/// What tells a label from the others may be its end, so it is hardly ever cut.
+const MOST_LINES: usize = 24;
 const NARROWEST_SHEET: u32 = 560;
 
 /// Writes every sheet, and gives their names.
@@ -56,15 +58,15 @@ fn draw(sheet: &Sheet, title: &[String], fonts: &Fonts) -> Result<Vec<u8>> {
     };
     let tallest = |blocks: &[Vec<String>]| blocks.iter().map(Vec::len).max().unwrap_or(0) as u32 * line;
 
-    let row_heads: Vec<_> = sheet.rows.iter().map(|row| wrap(&row.head, 14 * line, 4)).collect();
+    let row_heads: Vec<_> = sheet.rows.iter().map(|row| wrap(&row.head, 14 * line, MOST_LINES)).collect();
     let left = GAP + row_heads.iter().flatten().map(|line| text.width(line) + GAP).max().unwrap_or(0);
     let width = (left + sheet.columns.len() as u32 * (column + GAP)).max(NARROWEST_SHEET);
-    let title = wrap(title, width - 2 * GAP, 3);
-    let column_heads: Vec<_> = sheet.columns.iter().map(|head| wrap(head, column, 4)).collect();
+    let title = [wrap(&title[..2], width - 2 * GAP, MOST_LINES), wrap(&title[2..], width - 2 * GAP, 3)].concat();
+    let column_heads: Vec<_> = sheet.columns.iter().map(|head| wrap(head, column, MOST_LINES)).collect();
     let heads_top = 3 * GAP + title.len() as u32 * line;
     let top = heads_top + tallest(&column_heads) + GAP / 2;
     let captions: Vec<_> =
-        sheet.rows.iter().flat_map(|row| &row.tiles).map(|tile| wrap(&tile.caption, column, 2)).collect();
+        sheet.rows.iter().flat_map(|row| &row.tiles).map(|tile| wrap(&tile.caption, column, MOST_LINES)).collect();
     let row_height = (tile_height + tallest(&captions)).max(tallest(&row_heads)) + GAP;
     let height = top + sheet.rows.len() as u32 * row_height;
 
@@ -81,12 +83,13 @@ fn draw(sheet: &Sheet, title: &[String], fonts: &Fonts) -> Result<Vec<u8>> {
         for (tile, x) in row.tiles.iter().zip(lefts()) {
             let picture = thumbnails.get(tile).unwrap_or(&vacant);
             paste(&mut canvas, picture, x, y);
-            text.draw(&mut canvas, &wrap(&tile.caption, column, 2), x, y + picture.height() + 1);
+            text.draw(&mut canvas, &wrap(&tile.caption, column, MOST_LINES), x, y + picture.height() + 1);
         }
     }
     codec::encode(&canvas.into(), Encoding::default(), Extras::default())
 }
 
+/// The second line has the sheet's own labels.
 fn title(results: &Results, layout: &Layout, sheet: &Sheet) -> Vec<String> {
     let (texts, numbers): (Vec<_>, Vec<_>) =
         results.shared_settings().into_iter().partition(|(setting, _)| setting.kind == Kind::Text);
