@@ -299,7 +299,10 @@ fn a_failed_picture_is_reported_and_the_rest_are_scored() {
     assert_eq!(output.status.code(), Some(1), "{}", String::from_utf8_lossy(&output.stderr));
     let rows = parse(&read(&sandbox, "s/results.csv"));
     assert!(rows.len() == 1 && rows[0]["vae"] == "sound" && number(&rows[0], "latent_error") > 0.0);
-    assert!(read(&sandbox, "s/report.html").contains("2 failed"));
+    let report = read(&sandbox, "s/report.html");
+    assert!(
+        ["2 failed", "<li>vae broken: ", "<li>the reference of vae broken: "].iter().all(|text| report.contains(text))
+    );
 }
 
 #[test]

@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 
 use animaflow_batch::run::Status;
-use animaflow_batch::viewer::{self, Packed};
+use animaflow_batch::viewer::{self, Card, Packed};
 use animaflow_files::codec::{self, Encoding, Extras, Format, Quality};
+use animaflow_files::naming::file_name;
 use anyhow::Result;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -15,7 +16,7 @@ use super::layout::{Layout, Row, Tile};
 use super::plot::{Cost, plot};
 use super::summary::{Estimate, Panel, Point, Series};
 use super::thumbnails::Thumbnails;
-use super::{Results, rounded};
+use super::{Entry, Results, rounded};
 use crate::score::Metric;
 
 const MOST_PANELS: usize = 32;
@@ -31,7 +32,7 @@ pub fn page(results: &Results, panels: &[Panel], layout: &Layout) -> Result<Stri
     {
         if let (Some(made), false) = (results.entries[entry].made(), numbers.contains_key(&entry)) {
             numbers.insert(entry, cards.len());
-            cards.push(results.entries[entry].card.clone().with_picture(results.folder, made)?);
+            cards.push(labelled_card(results, &results.entries[entry]).with_picture(results.folder, made)?);
         }
     }
     let sheets = layout.sheets.iter().map(|sheet| {
@@ -43,9 +44,13 @@ pub fn page(results: &Results, panels: &[Panel], layout: &Layout) -> Result<Stri
             .collect::<Result<Vec<_>>>()?;
         Ok(context! { head => sheet.head.join(", "), columns => sheet.columns.clone(), rows })
     });
-    let failures = results.entries.iter().filter_map(|entry| {
-        let Status::Failed(error) = &entry.status else { return None };
-        Some(format!("{}, {} steps, seed {}: {error}", entry.sampler, entry.steps, entry.card.get("seed")))
+    let failures = results.pictures().flat_map(|(entry, place)| {
+        let cell = Vec::from_iter(results.dimensions.iter().zip(place).map(|(axis, &index)| axis.label(index)));
+        let cell = if cell.is_empty() { "the picture".to_owned() } else { cell.join(", ") };
+        let reference = entry.reference.map(|index| (&results.entries[index], format!("the reference of {cell}")));
+        [(entry, cell)].into_iter().chain(reference).filter_map(|(entry, name)| {
+            if let Status::Failed(error) = &entry.status { Some(format!("{name}: {error}")) } else { None }
+        })
     });
     let axes = results.dimensions.iter().map(|axis| (axis.name.clone(), axis.values.clone()));
     let is_measured = |metric: Metric| results.entries.iter().any(|entry| entry.scores.get(metric).is_some());
@@ -67,6 +72,19 @@ pub fn page(results: &Results, panels: &[Panel], layout: &Layout) -> Result<Stri
     };
     // The name's ending turns on the escaping of every value.
     Ok(Environment::new().render_named_str("report.html", include_str!("report.html"), page)?)
+}
+
+/// With the labels that are no settings of the job, such as a LoRA's strength, so that they can be searched too.
+fn labelled_card(results: &Results, entry: &Entry) -> Card {
+    let (mut card, place) = (entry.card.clone(), entry.place.as_deref().unwrap_or_default());
+    for (number, (axis, &index)) in results.dimensions.iter().zip(place).enumerate() {
+        let (known, value) = (card.get(&axis.name), &axis.values[index]);
+        let has_folder = axis.setting.is_some_and(|setting| setting.is_path()) && !known.contains(value);
+        if (known.is_empty() || has_folder) && !results.ignores(number, place) {
+            card.add(&axis.name, value.clone());
+        }
+    }
+    card
 }
 
 fn panel(panel: &Panel, metrics: &[(usize, Metric)]) -> Value {
@@ -129,11 +147,14 @@ fn gallery_row(results: &Results, row: &Row, thumbnails: &Thumbnails, cards: &Ha
         let jpeg = codec::encode(&picture.clone().into(), encoding, Extras::default())?;
         let entry = tile.entry.map(|entry| &results.entries[entry]);
         let file = entry.and_then(|entry| Some(entry.made()?.file.as_str()));
-        let reference = entry.and_then(|entry| results.entries[entry.reference?].made());
+        let reference = match &results.reference_file {
+            Some((_, copy)) => Some(format!(".animaflow/{}", file_name(copy))),
+            None => entry.and_then(|entry| Some(results.entries[entry.reference?].made()?.file.clone())),
+        };
         Ok(context! {
             card => tile.entry.and_then(|entry| cards.get(&entry).copied()),
             link => file.map(viewer::link),
-            reference => reference.map(|made| viewer::link(&made.file)),
+            reference => reference.as_deref().map(viewer::link),
             jpeg => Value::from_safe_string(STANDARD.encode(jpeg)),
             width => picture.width(),
             height => picture.height(),
