@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use animaflow_batch::PromptFile;
 use animaflow_files::{bad_input, quote};
 use animaflow_job::Setting;
+use animaflow_job::options::values;
 use animaflow_sweep::Sweep;
 use anyhow::Result;
 use clap::ArgMatches;
@@ -51,6 +52,9 @@ pub struct Args {
     /// Those that run across it; further axes make further sheets
     #[arg(long, value_name = "AXES", help_heading = "Axes")]
     columns: Vec<String>,
+    /// The longest side of each picture on a sheet [default: 512 at most, and less if there are many]
+    #[arg(long, value_name = "PIXELS", value_parser = values::side, help_heading = "Axes")]
+    cell_size: Option<u32>,
     #[command(flatten)]
     wildcards: WildcardFlags,
     #[command(flatten)]
@@ -85,6 +89,7 @@ impl Args {
         }
         [sweep.rows, sweep.columns] =
             [&self.rows, &self.columns].map(|axes| (!axes.is_empty()).then(|| axes.join(",")));
+        sweep.cell_size = self.cell_size;
         for text in &self.reference_with {
             assignment(text).and_then(|(setting, value)| sweep.reference_with.set(setting, &value))?;
         }

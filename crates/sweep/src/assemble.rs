@@ -34,6 +34,7 @@ impl Sweep {
             folder: folder.root(),
             dimensions: dimensions.clone(),
             arrangement: self.arrange(Grid { dimensions, aspect: manifest.aspect, has_references }, observer)?,
+            cell_size: self.cell_size,
             cells: &manifest.cells,
             entries: entries.collect(),
             stated: &manifest.stated,

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use animaflow_files::{Blame, bad_input, text};
 use animaflow_job::Setting;
-use animaflow_job::options::values::one_of;
+use animaflow_job::options::values::{one_of, side};
 use animaflow_job::options::{Kind, plain_key};
 use animaflow_job::toml::{self, Item, Node};
 use anyhow::{Context, Result, bail, ensure};
@@ -60,6 +60,7 @@ impl Sweep {
             ("reference", _) => self.reference = Some(one()?.parse()?),
             ("rows", _) => self.rows = Some(value.texts()?.join(",")),
             ("columns", _) => self.columns = Some(value.texts()?.join(",")),
+            ("cell-size", _) => self.cell_size = Some(side(one()?).context("cell-size")?),
             ("lpips", _) => self.networks.lpips = Some(one()?.into()),
             ("clip-model", _) => self.networks.clip = Some(ClipSource::Folder(one()?.into())),
             ("clip", _) => {

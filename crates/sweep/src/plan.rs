@@ -20,6 +20,8 @@ use crate::score::Networks;
 use crate::sweep::Sweep;
 use crate::values;
 
+const MOST_SHEET_MEGAPIXELS: f64 = 250.0;
+
 pub struct Plan {
     pub(super) dimensions: Vec<Dimension>,
     /// The item in each cell, the last dimension changing fastest.
@@ -105,7 +107,13 @@ impl Sweep {
             }
         }
         let [rows, columns] = sides;
-        Ok(grid.arrange(rows, columns))
+        let arrangement = grid.arrange(rows, columns);
+        if self.cell_size.is_some_and(|side| grid.pixels(&arrangement, side) > MOST_SHEET_MEGAPIXELS * 1e6) {
+            bad_input!(
+                "cell-size gives a sheet of over {MOST_SHEET_MEGAPIXELS} megapixels; lower it, or name fewer axes in --rows and --columns"
+            );
+        }
+        Ok(arrangement)
     }
 }
 

@@ -14,7 +14,7 @@ use crate::score::{ClipSource, Networks};
 use crate::sweep::Sweep;
 
 pub const FILE: &str = "sweep.json";
-/// 2 added wildcards and `no_metadata`.
+/// 2 added wildcards, methods, `cell_size` and `no_metadata`.
 const FORMAT: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
@@ -35,6 +35,7 @@ struct Stored {
     clip_model: Option<PathBuf>,
     rows: Option<String>,
     columns: Option<String>,
+    cell_size: Option<u32>,
     #[serde(default)]
     no_metadata: bool,
     /// The config file's place and text, since editing it later must not change this sweep.
@@ -67,6 +68,7 @@ impl Sweep {
                 None
             },
             rows: self.rows.clone(),
+            cell_size: self.cell_size,
             columns: self.columns.clone(),
             no_metadata: run.save.no_metadata,
             config: (run.config.path.clone(), run.config.text.clone()),
@@ -138,6 +140,7 @@ impl Stored {
                 clip: clip_model.or(self.clip.then_some(ClipSource::Hub)),
             },
             rows: self.rows,
+            cell_size: self.cell_size,
             columns: self.columns,
         };
         run.config = Config::parse(&self.config.0, &self.config.1)?.into();

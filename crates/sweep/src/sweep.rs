@@ -27,6 +27,8 @@ pub struct Sweep {
     /// The names of the axes that run down a sheet and across it, with commas between them.
     pub rows: Option<String>,
     pub columns: Option<String>,
+    /// The longest side of a picture on a sheet.
+    pub cell_size: Option<u32>,
 }
 
 impl Sweep {
@@ -122,6 +124,7 @@ impl Sweep {
             wildcards: self.wildcards.or(lower.wildcards),
             wildcard_folders: [self.wildcard_folders, folders].concat(),
             rows: self.rows.or(lower.rows),
+            cell_size: self.cell_size.or(lower.cell_size),
             columns: self.columns.or(lower.columns),
             reference: self.reference.or(lower.reference),
             reference_with: self.reference_with.or(&lower.reference_with),

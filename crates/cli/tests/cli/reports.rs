@@ -88,3 +88,13 @@ fn tables_beyond_ascii_have_the_byte_order_mark_that_excel_needs() {
         );
     }
 }
+
+#[test]
+fn cell_size_sets_the_pictures_size_on_the_sheet() {
+    let sandbox = Sandbox::new();
+    sweep(&sandbox, "red --steps 1 --seed 1,2 --cell-size 300");
+    let small = sandbox.pixels("s/sheet.png");
+    sweep(&sandbox, "--report-only --cell-size 330");
+    assert_eq!(sandbox.pixels("s/sheet.png").width() - small.width(), 2 * 30);
+    assert!(sandbox.refuse(&words("sweep -o s --seed 1..20 --cell-size 4096"), 2).contains("250 megapixels"));
+}

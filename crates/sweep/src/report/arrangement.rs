@@ -57,6 +57,12 @@ impl Grid<'_> {
         Arrangement { sheets: free, rows, columns, wrap }
     }
 
+    /// About how many pixels one sheet has, with pictures whose longest side is `cell_size`.
+    pub fn pixels(&self, Arrangement { rows, columns, .. }: &Arrangement, cell_size: u32) -> f64 {
+        let tiles = (self.cells(rows) * (self.cells(columns) + usize::from(self.has_references))).min(MOST_TILES);
+        tiles as f64 * f64::from(cell_size).powi(2) * self.aspect.min(1.0 / self.aspect)
+    }
+
     fn squarest(&self, axes: &[usize]) -> Arrangement {
         // The last axis has the lowest bit, so that it runs across when two ways are equally good.
         let ways = (1..1usize << axes.len()).flat_map(|across| {

@@ -36,7 +36,7 @@ pub fn page(results: &Results, panels: &[Panel], layout: &Layout) -> Result<Stri
         }
     }
     let sheets = layout.sheets.iter().map(|sheet| {
-        let thumbnails = Thumbnails::read(sheet)?;
+        let thumbnails = Thumbnails::read(sheet, None)?;
         let rows = sheet
             .rows
             .par_iter()

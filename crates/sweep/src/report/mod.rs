@@ -97,6 +97,8 @@ pub struct Results<'a> {
     pub folder: &'a Path,
     pub dimensions: Vec<Dimension>,
     pub arrangement: Arrangement,
+    /// The longest side of a picture on a sheet, if the user chose it.
+    pub cell_size: Option<u32>,
     /// The entry in each cell of the grid, the last dimension changing fastest. Cells with one job share an entry.
     pub cells: &'a [usize],
     pub entries: Vec<Entry<'a>>,

@@ -42,13 +42,13 @@ pub fn write_all(
             1 => "sheet.png".to_owned(),
             _ => format!("sheet-{number}-{}.png", naming::slug(&sheet.head.join(" "))),
         };
-        outputs.write(&name, &draw(sheet, title, &fonts)?)
+        outputs.write(&name, &draw(sheet, title, results.cell_size, &fonts)?)
     };
     layout.sheets.iter().zip(&titles).zip(1..).map(write).collect()
 }
 
-fn draw(sheet: &Sheet, title: &[String], fonts: &Fonts) -> Result<Vec<u8>> {
-    let thumbnails = Thumbnails::read(sheet)?;
+fn draw(sheet: &Sheet, title: &[String], cell_size: Option<u32>, fonts: &Fonts) -> Result<Vec<u8>> {
+    let thumbnails = Thumbnails::read(sheet, cell_size)?;
     let (tile_width, tile_height) = thumbnails.size;
     let column = tile_width.max(NARROWEST_COLUMN);
     let text = Lettering::new(fonts, (column as f32 / 16.0).clamp(14.0, 24.0));

@@ -4,12 +4,13 @@ use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
 use animaflow_files::codec;
+use animaflow_files::pixels::flatten;
 use anyhow::Result;
+use image::imageops::FilterType;
 use image::{DynamicImage, RgbImage};
 use rayon::prelude::*;
 
 use super::layout::{Sheet, Tile};
-use crate::score::Sample;
 
 const LONGEST_SIDE: f64 = 512.0;
 const MOST_PIXELS: f64 = 24e6;
@@ -24,7 +25,8 @@ pub struct Thumbnails {
 }
 
 impl Thumbnails {
-    pub fn read(sheet: &Sheet) -> Result<Self> {
+    /// `cell_size` is the longest side of the largest picture, if the user chose it.
+    pub fn read(sheet: &Sheet, cell_size: Option<u32>) -> Result<Self> {
         let tiles = sheet.rows.iter().flat_map(|row| &row.tiles);
         let paths: HashSet<_> = tiles.filter_map(|tile| tile.path.as_ref()).collect();
         let sizes = paths.iter().map(|path| codec::size(path));
@@ -34,15 +36,17 @@ impl Thumbnails {
         let (rows, columns) = (sheet.rows.len() as f64, sheet.columns.len() as f64);
         let by_area = (MOST_PIXELS / (rows * columns * width * height)).sqrt();
         let factor = by_area.min(LONGEST_SIDE / width.max(height)).min(TALLEST_SHEET / (rows * height)).min(1.0);
-        let reduced = |(width, height)| [width, height].map(|side: u32| (f64::from(side) * factor).ceil() as u32);
+        let factor = cell_size.map_or(factor, |side| f64::from(side) / width.max(height));
+        let reduced =
+            |(width, height)| [width, height].map(|side: u32| ((f64::from(side) * factor).round() as u32).max(1));
 
         let pictures = paths.into_par_iter().map(|path| {
-            let pixels = Sample::read(path, None)?.pixels;
+            let pixels = flatten(&codec::read(path)?.pixels);
             let [width, height] = reduced(pixels.dimensions());
-            let small = if factor < 1.0 {
-                DynamicImage::from(pixels).thumbnail_exact(width, height).into_rgb8()
-            } else {
-                pixels
+            let small = match factor {
+                1.0 => pixels,
+                ..1.0 => DynamicImage::from(pixels).thumbnail_exact(width, height).into_rgb8(),
+                _ => DynamicImage::from(pixels).resize_exact(width, height, FilterType::Lanczos3).into_rgb8(),
             };
             Ok((path.clone(), small))
         });
