@@ -40,13 +40,16 @@ pub struct Manifest {
 impl Manifest {
     /// There is a task for each of the plan's jobs.
     pub fn new(plan: &Plan, tasks: &[Task], folder: &RunFolder) -> Result<Self> {
-        let items = plan.items.iter().zip(tasks).map(|(item, task)| Planned {
-            key: task.key(),
-            cell: item.cell,
-            reference: item.reference,
-            sampler: item.job.sampler.to_string(),
-            is_stochastic: item.job.sampler.is_stochastic(),
-            steps: item.job.steps(),
+        let items = plan.items.iter().zip(tasks).map(|(item, task)| {
+            Ok(Planned {
+                key: task.key(),
+                cell: item.cell,
+                reference: item.reference,
+                sampler: item.job.sampler.to_string(),
+                is_stochastic: item.job.sampler.is_stochastic(),
+                steps: item.job.steps(),
+                passes: item.job.dit_passes()?,
+            })
         });
         let facts = plan.job(plan.cells[0]).facts();
         let stated = facts.iter().filter(|fact| !matches!(fact.value, Value::Implied(_)));
@@ -54,7 +57,7 @@ impl Manifest {
             format: FORMAT,
             dimensions: plan.dimensions.clone(),
             cells: plan.cells.clone(),
-            items: items.collect(),
+            items: items.collect::<Result<_>>()?,
             cards: Packed::new(&Vec::from_iter(plan.all_jobs().map(Card::of_job))),
             stated: stated.map(|fact| fact.setting.name.to_owned()).collect(),
             aspect: plan.aspect(),

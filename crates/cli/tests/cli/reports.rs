@@ -98,3 +98,61 @@ fn cell_size_sets_the_pictures_size_on_the_sheet() {
     assert_eq!(sandbox.pixels("s/sheet.png").width() - small.width(), 2 * 30);
     assert!(sandbox.refuse(&words("sweep -o s --seed 1..20 --cell-size 4096"), 2).contains("250 megapixels"));
 }
+
+fn numbers(sandbox: &Sandbox, table: &str, name: &str) -> Vec<f64> {
+    column(sandbox, table, name).iter().map(|cell| cell.parse().unwrap_or(f64::NAN)).collect()
+}
+
+#[test]
+fn each_method_is_compared_with_the_first_at_equal_cost() {
+    let sandbox = Sandbox::new();
+    let flags = "sweep red --model demo --size 16x16 --cfg 2 --seed 1 --sampler euler,heun --steps 2,3,9 --reference heun:12 -o s";
+    let said = sandbox.run(&words(flags)).1;
+    // Heun evaluates twice in each step but the last, and guidance doubles that.
+    let passes = [4.0, 6.0, 18.0, 6.0, 10.0, 34.0];
+    assert_eq!(["results", "summary"].map(|table| numbers(&sandbox, table, "passes")), [passes; 2]);
+    assert_eq!(column(&sandbox, "summary", "baseline_steps")[3..], ["3", "5", ""]);
+    assert_eq!(column(&sandbox, "summary", "baseline_between")[3..], ["", "3..9", ""]);
+    let (errors, ratios) =
+        (numbers(&sandbox, "results", "latent_error"), numbers(&sandbox, "summary", "latent_error_ratio"));
+    // On the power law through Euler's errors at 6 and 18 passes.
+    let order = (errors[2] / errors[1]).ln() / 3f64.ln();
+    let wanted = [errors[3] / errors[1], errors[4] / (errors[1] * (10.0f64 / 6.0).powf(order))];
+    assert!(
+        (ratios[3] - wanted[0]).abs() < 1e-4 && (ratios[4] - wanted[1]).abs() < 1e-4 && ratios[5].is_nan(),
+        "{ratios:?}"
+    );
+
+    let rows: Vec<Vec<_>> = said
+        .lines()
+        .filter(|line| line.starts_with(['e', 'h']))
+        .map(|line| line.split_whitespace().collect())
+        .collect();
+    let starred = |column: usize| Vec::from_iter((0..6).filter(|&row| rows[row][column].ends_with('*')));
+    let lowest = (0..6).min_by(|&a, &b| errors[a].total_cmp(&errors[b])).unwrap();
+    assert_eq!([starred(3), starred(5)], [[0], [lowest]], "{said}");
+
+    let svg = sandbox.read("s/plots/latent_error-passes.svg");
+    assert!(svg.starts_with("<svg") && svg.contains(">heun</text>") && sandbox.list("s/plots").len() == 6);
+    sweep(&sandbox, "red --steps 1");
+    assert!(sandbox.list("s/plots").is_empty());
+}
+
+#[test]
+fn methods_are_compared_on_the_pictures_that_all_have() {
+    let sandbox = Sandbox::new();
+    sweep(&sandbox, "red --sampler euler,ab_2 --steps 3 --seed 1..3 --reference heun:4");
+    let (files, errors, psnr) = (
+        column(&sandbox, "results", "file"),
+        numbers(&sandbox, "results", "latent_error"),
+        numbers(&sandbox, "results", "psnr"),
+    );
+    // The rows are by seed, and then by sampler.
+    fs::remove_file(sandbox.path("s").join(&files[0])).unwrap();
+    fs::remove_file(sandbox.path("s").join(files[3].replace(".png", ".latent.safetensors"))).unwrap();
+    assert!(sweep(&sandbox, "--report-only").contains("(of 1)"));
+    let counts = ["pictures", "latent_error_pictures", "psnr_pictures"].map(|name| column(&sandbox, "summary", name));
+    assert_eq!(counts, [["2", "3"], ["1", "1"], ["2", "2"]]);
+    assert_eq!(numbers(&sandbox, "summary", "latent_error"), errors[4..]);
+    assert!((numbers(&sandbox, "summary", "psnr")[1] - (psnr[3] + psnr[5]) / 2.0).abs() < 1e-4);
+}

@@ -13,19 +13,16 @@ use minijinja::{Environment, Value, context};
 use rayon::prelude::*;
 
 use super::layout::{Layout, Row, Tile};
-use super::plot::{Cost, plot};
+use super::plot::{MOST_PANELS, MOST_SERIES, Plot};
 use super::summary::{Estimate, Panel, Point, Series};
 use super::thumbnails::Thumbnails;
-use super::{Entry, Results, rounded};
+use super::{Entry, Results, rounded, rounded_passes};
 use crate::score::Metric;
 
-const MOST_PANELS: usize = 32;
-/// As many as the template has distinct styles for.
-const MOST_SERIES: usize = 40;
 const MOST_FAILURES: usize = 50;
 const JPEG_QUALITY: u8 = 90;
 
-pub fn page(results: &Results, panels: &[Panel], layout: &Layout) -> Result<String> {
+pub fn page(results: &Results, panels: &[Panel], plots: &[Plot], layout: &Layout) -> Result<String> {
     let (mut cards, mut numbers) = (Vec::new(), HashMap::new());
     for entry in
         layout.sheets.iter().flat_map(|sheet| &sheet.rows).flat_map(|row| &row.tiles).filter_map(|tile| tile.entry)
@@ -65,7 +62,7 @@ pub fn page(results: &Results, panels: &[Panel], layout: &Layout) -> Result<Stri
         gaps => results.gaps(),
         failures => failures.take(MOST_FAILURES).collect::<Value>(),
         metrics => metrics.iter().map(|(_, metric)| metric.title()).collect::<Value>(),
-        panels => panels.iter().take(MOST_PANELS).map(|each| panel(each, &metrics)).collect::<Value>(),
+        panels => panels.iter().take(MOST_PANELS).enumerate().map(|each| panel(each, plots, &metrics)).collect::<Value>(),
         is_cut => panels.len() > MOST_PANELS || panels.iter().any(|panel| panel.series.len() > MOST_SERIES),
         sheets => sheets.collect::<Result<Vec<_>>>()?,
         note => layout.note.clone(),
@@ -87,32 +84,31 @@ fn labelled_card(results: &Results, entry: &Entry) -> Card {
     card
 }
 
-fn panel(panel: &Panel, metrics: &[(usize, Metric)]) -> Value {
+fn panel((index, panel): (usize, &Panel), plots: &[Plot], metrics: &[(usize, Metric)]) -> Value {
     let series = &panel.series[..panel.series.len().min(MOST_SERIES)];
-    let plots = metrics.iter().map(|&(column, metric)| {
-        let plots =
-            [Cost::Evaluations, Cost::Seconds].into_iter().filter_map(|cost| plot(series, metric, column, cost));
-        context! { title => metric.title(), plots => plots.collect::<Value>() }
+    let plots = metrics.iter().map(|&(_, metric)| {
+        let own = plots.iter().filter(|plot| (plot.panel, plot.metric) == (index, metric));
+        context! { title => metric.title(), plots => own.map(|plot| Value::from_safe_string(plot.svg.clone())).collect::<Value>() }
     });
     let row = |point: &Point| {
         context! {
             steps => point.steps,
             pictures => point.pictures,
-            evaluations => (point.evaluations as f32).to_string(),
+            passes => rounded_passes(point.passes),
+            against => point.baseline.as_ref().map(|baseline| match baseline.between {
+                Some([low, high]) => format!("{low} to {high} steps"),
+                None => format!("{} steps", baseline.steps),
+            }),
             seconds => format!("{:.2}", point.seconds),
             scores => metrics.iter().map(|&(column, metric)| score(metric, point.estimates[column])).collect::<Value>(),
         }
     };
     let describe = |series: &Series| {
         let rows: Value = series.points.iter().map(row).collect();
-        context! { name => &series.name, is_stochastic => series.is_stochastic, rows }
+        context! { name => series.marked_name(), rows }
     };
-    let baselines = series.iter().flat_map(|series| &series.points).filter_map(|point| point.baseline.as_ref());
     let baseline =
-        baselines.clone().next().map(|first @ (name, steps)| match baselines.clone().all(|each| each == first) {
-            true => format!("{name} at {steps} steps"),
-            false => format!("{name} at the same steps"),
-        });
+        series.iter().flat_map(|series| &series.points).find_map(|point| Some(&point.baseline.as_ref()?.method));
     context! {
         title => &panel.title,
         baseline,
@@ -137,7 +133,7 @@ fn score(metric: Metric, estimate: Option<Estimate>) -> Value {
             interval.unwrap_or_default()
         )
     });
-    context! { mean => estimate.map(|estimate| rounded(metric, estimate.mean)), comparison }
+    context! { mean => estimate.map(|estimate| rounded(metric, estimate.mean)), pictures => estimate.map_or(0, |estimate| estimate.pictures), comparison }
 }
 
 fn gallery_row(results: &Results, row: &Row, thumbnails: &Thumbnails, cards: &HashMap<usize, usize>) -> Result<Value> {

@@ -1,4 +1,4 @@
-//! What a sweep writes: two tables, contact sheets and a page.
+//! What a sweep writes: two tables, contact sheets, plots and a page.
 
 mod arrangement;
 mod html;
@@ -9,6 +9,7 @@ mod sheet;
 mod statistics;
 mod summary;
 mod tables;
+mod terminal;
 mod thumbnails;
 
 use std::ops::Deref;
@@ -73,6 +74,8 @@ pub struct Planned {
     pub sampler: String,
     pub is_stochastic: bool,
     pub steps: usize,
+    /// Its cost, in runs of the DiT.
+    pub passes: f64,
 }
 
 pub struct Entry<'a> {
@@ -112,16 +115,20 @@ pub struct Results<'a> {
 }
 
 impl Results<'_> {
-    /// Writes the tables, the sheets and the page, and tells the user where they are.
+    /// Writes the tables, the sheets, the plots and the page, and tells the user the summary.
     pub fn write(&self, outputs: &mut Outputs, observer: &dyn Observer) -> Result<()> {
         let (panels, layout) = (summary::panels(self), Layout::new(self));
         let results = outputs.write("results.csv", tables::results(self)?.as_bytes())?;
         let summary = outputs.write("summary.csv", tables::summary(self, &panels)?.as_bytes())?;
         let sheets = sheet::write_all(self, &layout, outputs, observer)?;
-        let page = outputs.finish(&html::page(self, &panels, &layout)?)?;
+        let plots = plot::plots(&panels, &self.metrics)?;
+        plots.iter().try_for_each(|plot| outputs.write(&plot.file, plot.svg.as_bytes()).map(drop))?;
+        let page = outputs.finish(&html::page(self, &panels, &plots, &layout)?)?;
+        observer.notice(&terminal::summary(&panels, &self.metrics));
         let mut names =
             Vec::from([&results, &summary, &sheets[0], &page].map(|name| outputs.path(name).display().to_string()));
         names.extend((sheets.len() > 1).then(|| counted(sheets.len() - 1, "further sheet")));
+        names.extend((!plots.is_empty()).then(|| outputs.path("plots").display().to_string()));
         observer.notice(&format!("results: {}", names.join(", ")));
         Ok(())
     }
@@ -226,6 +233,10 @@ pub fn place_of(mut cell: usize, sides: &[usize]) -> Vec<usize> {
         cell /= side;
     }
     place
+}
+
+fn rounded_passes(passes: f64) -> String {
+    ((passes * 100.0).round() / 100.0).to_string()
 }
 
 /// A score with as many digits as a reader can use.

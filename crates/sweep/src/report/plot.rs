@@ -1,11 +1,13 @@
-//! The geometry of a plot. The page's template turns it into SVG.
+//! Scores against costs, as SVG for the page and for files of their own.
 
 use std::ops::Range;
 
-use minijinja::{Value, context};
+use animaflow_files::naming::slug;
+use anyhow::Result;
+use minijinja::{Environment, Value, context};
 
 use super::rounded;
-use super::summary::{Point, Series};
+use super::summary::{Panel, Point};
 use crate::score::Metric;
 
 /// Within the template's view box of 520 by 340.
@@ -13,47 +15,92 @@ const ACROSS: Range<f64> = 62.0..508.0;
 const UP: Range<f64> = 296.0..12.0;
 const INSET: f64 = 14.0;
 
+pub const MOST_PANELS: usize = 32;
+/// As many as the template has distinct styles for.
+pub const MOST_SERIES: usize = 40;
+
 #[derive(Clone, Copy)]
-pub enum Cost {
-    Evaluations,
+enum Cost {
+    Passes,
     Seconds,
 }
 
+impl Cost {
+    fn name(self) -> &'static str {
+        ["passes", "seconds"][self as usize]
+    }
+
+    fn of(self, point: &Point) -> f64 {
+        [point.passes, point.seconds][self as usize]
+    }
+}
+
+pub struct Plot {
+    /// The index of its panel.
+    pub panel: usize,
+    pub metric: Metric,
+    /// Its name within the folder.
+    pub file: String,
+    pub svg: String,
+}
+
+/// Each metric that was measured against each cost.
+pub fn plots(panels: &[Panel], metrics: &[Metric]) -> Result<Vec<Plot>> {
+    let (mut plots, mut templates) = (Vec::new(), Environment::new());
+    // The name's ending turns on the escaping of every value.
+    templates.add_template("plot.xml", include_str!("plot.xml"))?;
+    for (index, panel) in panels.iter().enumerate().take(MOST_PANELS) {
+        let group = if panels.len() > 1 { format!("{}-{}-", index + 1, slug(&panel.title)) } else { String::new() };
+        for (column, &metric) in metrics.iter().enumerate() {
+            for cost in [Cost::Passes, Cost::Seconds] {
+                let Some(geometry) = geometry(panel, metric, column, cost) else { continue };
+                // XML cannot hold most control characters.
+                let svg = templates.get_template("plot.xml")?.render(geometry)?.replace(|c| c < ' ' && c != '\n', " ");
+                plots.push(Plot {
+                    panel: index,
+                    metric,
+                    file: format!("plots/{group}{}-{}.svg", metric.key(), cost.name()),
+                    svg,
+                });
+            }
+        }
+    }
+    Ok(plots)
+}
+
 /// The metric at `column` of each point's estimates against a cost, or nothing if no value is finite.
-pub fn plot(series: &[Series], metric: Metric, column: usize, cost: Cost) -> Option<Value> {
-    let (x_title, x_of): (_, fn(&Point) -> f64) = match cost {
-        Cost::Evaluations => ("evaluations", |point| point.evaluations),
-        Cost::Seconds => ("seconds", |point| point.seconds),
-    };
+fn geometry(panel: &Panel, metric: Metric, column: usize, cost: Cost) -> Option<Value> {
+    let series = &panel.series[..panel.series.len().min(MOST_SERIES)];
     let is_log = metric.is_distance();
     let shown = |point: &Point| {
         point.estimates[column].filter(|estimate| estimate.mean.is_finite() && (!is_log || estimate.mean > 0.0))
     };
     let all = || series.iter().flat_map(|series| &series.points).filter_map(|point| Some((point, shown(point)?)));
-    let across = Scale::new(all().map(|(point, _)| x_of(point)), false, ACROSS)?;
+    let across = Scale::new(all().map(|(point, _)| cost.of(point)), false, ACROSS)?;
     // Bars widen the scale only so far, or one from two pairs would flatten every line.
     let means = Scale::new(all().map(|(_, estimate)| estimate.mean), is_log, UP)?;
     let ends = all().flat_map(|(_, estimate)| estimate.bar(metric).unwrap_or([estimate.mean; 2]));
     let up = Scale::new(ends.map(|end| means.near(end)), is_log, UP)?;
 
     let lines = series.iter().enumerate().map(|(index, each)| {
-        // Bars at one number of evaluations would hide one another.
-        let spread = if matches!(cost, Cost::Evaluations) { (20.0 / series.len() as f64).min(2.5) } else { 0.0 };
+        // Bars at one number of passes would hide one another.
+        let spread = if matches!(cost, Cost::Passes) { (20.0 / series.len() as f64).min(2.5) } else { 0.0 };
         let nudge = (index as f64 - (series.len() - 1) as f64 / 2.0) * spread;
         let points = each.points.iter().filter_map(|point| {
             let estimate = shown(point)?;
             Some(context! {
-                x => tenths(across.position(x_of(point)) + nudge),
+                x => tenths(across.position(cost.of(point)) + nudge),
                 y => up.position(estimate.mean),
                 bar => estimate.bar(metric).map(|ends| ends.map(|end| up.position(end))),
                 tip => format!("{}, {} steps: {}", each.name, point.steps, rounded(metric, estimate.mean)),
             })
         });
-        points.collect::<Value>()
+        context! { name => each.marked_name(), points => points.collect::<Value>() }
     });
     let better = if is_log { "lower" } else { "higher" };
     Some(context! {
-        x_title,
+        title => &panel.title,
+        x_title => cost.name(),
         y_title => format!("{}, {better} is better", metric.title()),
         x_ticks => across.marks(),
         y_ticks => up.marks(),

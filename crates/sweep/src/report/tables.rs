@@ -34,7 +34,8 @@ pub fn results(results: &Results) -> Result<String> {
         .chain(["nfe", "seconds"])
         .chain(results.metrics.iter().map(|metric| metric.key()));
     let names = names.chain(["file", "reference"]).chain(words.iter().map(|setting| setting.name));
-    let mut table = csv_line(names.chain(others.iter().map(|(_, axis)| axis.name.as_str())).map(str::to_owned))?;
+    let names = names.chain(others.iter().map(|(_, axis)| axis.name.as_str())).chain(["passes"]);
+    let mut table = csv_line(names.map(str::to_owned))?;
     for (entry, place) in results.pictures() {
         let Some(made) = entry.made() else { continue };
         let setting = |&name: &Setting| match (name, results.written(name, place)) {
@@ -54,6 +55,7 @@ pub fn results(results: &Results) -> Result<String> {
             let applies = !results.ignores(*index, place);
             row.push(if applies { text_cell(&axis.values[place[*index]]) } else { String::new() });
         }
+        row.push(score_cell(Some(entry.passes)));
         table += &csv_line(row)?;
     }
     Ok(with_byte_order_mark(table))
@@ -73,14 +75,20 @@ pub fn summary(results: &Results, panels: &[Panel]) -> Result<String> {
         let kind = if metric.is_distance() { "_ratio" } else { "_difference" };
         ["", kind, &format!("{kind}_low"), &format!("{kind}_high")].map(|ending| format!("{}{ending}", metric.key()))
     });
-    let mut table = csv_line(names.map(str::to_owned).into_iter().chain(scores))?;
+    let counts = results.metrics.iter().map(|metric| format!("{}_pictures", metric.key()));
+    let later = ["passes", "baseline_between"].map(str::to_owned).into_iter().chain(counts);
+    let mut table = csv_line(names.map(str::to_owned).into_iter().chain(scores).chain(later))?;
     for (panel, series) in panels.iter().flat_map(|panel| panel.series.iter().map(move |series| (panel, series))) {
         for point in &series.points {
             let mut row = vec![text_cell(&panel.title), text_cell(&series.name)];
             row.extend([point.steps, point.pictures].map(|count| count.to_string()));
             row.extend([point.evaluations, point.seconds].map(Some).map(score_cell));
             row.extend(
-                point.baseline.as_ref().map(|(name, steps)| [text_cell(name), steps.to_string()]).unwrap_or_default(),
+                point
+                    .baseline
+                    .as_ref()
+                    .map(|it| [text_cell(&it.method), score_cell(Some(it.steps))])
+                    .unwrap_or_default(),
             );
             for estimate in &point.estimates {
                 let comparison = estimate.and_then(|estimate| estimate.comparison);
@@ -89,6 +97,12 @@ pub fn summary(results: &Results, panels: &[Panel]) -> Result<String> {
                     [estimate.map(|estimate| estimate.mean), comparison.map(|found| found.value), end(0), end(1)];
                 row.extend(values.map(score_cell));
             }
+            let between = point.baseline.as_ref().and_then(|baseline| baseline.between);
+            row.extend([
+                score_cell(Some(point.passes)),
+                between.map(|[low, high]| format!("{low}..{high}")).unwrap_or_default(),
+            ]);
+            row.extend(point.estimates.iter().map(|estimate| estimate.map_or(0, |it| it.pictures).to_string()));
             table += &csv_line(row)?;
         }
     }
