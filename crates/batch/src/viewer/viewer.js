@@ -158,9 +158,11 @@ function startViewer(own) {
     kept.set(name, value);
     history.replaceState(null, "", `#${kept}`);
   };
-  const find = searcher(settings, pictures);
+  const index = new Search(settings, pictures);
   const filter = () => {
-    const matches = find(search.value).filter((picture) => !isPressed(onlyPicks) || picks.has(picture));
+    const found = index.find(search.value);
+    byId("advice").textContent = found.length === 0 && search.value.trim() ? index.hint(search.value) : "";
+    const matches = found.filter((picture) => !isPressed(onlyPicks) || picks.has(picture));
     byId("found").textContent = matches.length < pictures.length ? `${matches.length} of ${pictures.length}` : "";
     page.filter(matches);
   };
