@@ -54,24 +54,33 @@ impl<'a> GalleryIndex<'a> {
         self.cards
     }
 
-    /// Adds cards or replaces those of their files, and follows pictures that were deleted or changed.
+    /// Adds cards or replaces those of their files, and follows pictures that were deleted, changed or moved.
     pub fn update(&mut self, new: Vec<Card>) {
         let root = self.root;
         let mut new: HashMap<_, _> = new.into_iter().map(|card| (card.file.clone(), card)).collect();
-        let follow = |old: Card| {
-            let id = old.id.clone();
-            let now =
-                new.remove(&old.file).or_else(|| match root.join(&old.file).metadata().ok()?.len() == old.bytes {
-                    true => Some(old),
-                    false => Card::read(root, &old.file).ok(),
-                });
-            if now.as_ref().is_none_or(|now| now.id != id) {
-                thumbnail::remove(root, &id);
+        let mut gone = HashMap::new();
+        let follow = |mut old: Card| {
+            let bytes = root.join(&old.file).metadata().map(|file| file.len()).ok();
+            if old.contents.is_empty() {
+                [_, old.contents] = Card::ids_of(root, &old.file).unwrap_or_default();
+            }
+            let now = match new.remove(&old.file) {
+                None if bytes == Some(old.bytes) => return Some(old),
+                None => bytes.and_then(|_| Card::read(root, &old.file).ok()),
+                card => card,
+            };
+            if now.as_ref().is_none_or(|now| now.id != old.id) {
+                thumbnail::remove(root, &old.id);
+                gone.insert(old.contents.clone(), old);
             }
             now
         };
         self.cards = std::mem::take(&mut self.cards).into_iter().filter_map(follow).collect();
-        self.cards.extend(new.into_values());
+        // A batch knows more of its picture than the file says.
+        self.cards.extend(new.into_values().map(|card| match gone.remove(&card.contents) {
+            Some(moved) if card.place.is_none() => Card { file: card.file, id: card.id, ..moved },
+            _ => card,
+        }));
 
         // The latest batch in its file's order, then earlier ones as they stood, then other pictures by name.
         let rank = |card: &Card| match card.place {

@@ -43,7 +43,7 @@ pub fn survey(root: &Path, observer: &dyn Observer) -> Result<[PathBuf; 2]> {
     let known: HashMap<_, _> =
         GalleryIndex::open(root, observer)?.cards.into_iter().map(|card| (card.file, card.id)).collect();
     let is_known =
-        |file: &String| known.get(file).is_some_and(|id| Card::id_of(root, file).is_ok_and(|now| now == *id));
+        |file: &String| known.get(file).is_some_and(|id| Card::ids_of(root, file).is_ok_and(|[now, _]| now == *id));
     let read = |file: &String| {
         Card::read(root, file).inspect_err(|error| observer.notice(&format!("{error:#}; it is left out"))).ok()
     };

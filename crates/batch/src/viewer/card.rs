@@ -20,15 +20,18 @@ pub type Pair = Arc<(String, String)>;
 pub struct Card<S = Pair> {
     /// Relative to the folder, with `/` between its parts.
     pub file: String,
-    /// Stands for the file's name and contents. Picks and thumbnails go by it.
+    /// Stands for the file's name and contents. Thumbnails go by it, and the picks of 0.2.0 did.
     pub id: String,
+    /// Stands for its contents alone. Picks go by it, so that they follow a picture that is moved.
+    #[serde(default)]
+    pub contents: String,
     pub bytes: u64,
     pub size: (u32, u32),
     /// Only a batch's pictures have one.
     pub place: Option<Place>,
     /// For a reader, by the names of their columns.
     pub settings: Vec<S>,
-    /// The options that make it again. It is empty if nothing is known.
+    /// The options that make it again, where `from` means its own file. It is empty if nothing is known.
     pub remake: Vec<S>,
 }
 
@@ -69,7 +72,7 @@ impl Card {
                 let (columns, other) = columns_of(&metadata);
                 columns.into_iter().for_each(|(setting, value)| card.add(setting.name, value));
                 // It finds the model's files by their hashes, and names what it does not support.
-                card.remake = vec![pair(Setting::From.name, file.to_owned())];
+                card.remake = vec![pair(Setting::From.name, String::new())];
                 (metadata.made_by(), other)
             }
             Err(error) => (String::new(), format!("{error:#}")),
@@ -80,10 +83,11 @@ impl Card {
         Ok(card)
     }
 
-    pub fn id_of(root: &Path, file: &str) -> Result<String> {
+    /// The file's [`id`](Self::id) and [`contents`](Self::contents).
+    pub fn ids_of(root: &Path, file: &str) -> Result<[String; 2]> {
         let path = root.join(file);
-        let fingerprint = Fingerprint::outline_of(&path).with_context(|| format!("cannot read {}", path.display()))?;
-        Ok(format!("{:016x}", digest([file, &fingerprint]) >> 64))
+        let outline = Fingerprint::outline_of(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        Ok([file, ""].map(|name| format!("{:016x}", digest([name, &outline]) >> 64)))
     }
 
     pub fn get(&self, name: &str) -> &str {
@@ -106,9 +110,9 @@ impl Card {
     }
 
     fn with_file(mut self, root: &Path, file: &str, size: (u32, u32)) -> Result<Self> {
-        let (id, bytes) = (Self::id_of(root, file)?, root.join(file).metadata()?.len());
+        let ([id, contents], bytes) = (Self::ids_of(root, file)?, root.join(file).metadata()?.len());
         self.add("pixels", format!("{}x{}", size.0, size.1));
-        Ok(Self { file: file.to_owned(), id, bytes, size, ..self })
+        Ok(Self { file: file.to_owned(), id, contents, bytes, size, ..self })
     }
 }
 
@@ -117,7 +121,8 @@ impl<S> Card<S> {
         let mut all = |settings: &[S]| settings.iter().map(&mut convert).collect::<Option<_>>();
         let (settings, remake) = (all(&self.settings)?, all(&self.remake)?);
         let Self { bytes, size, place, .. } = *self;
-        Some(Card { file: self.file.clone(), id: self.id.clone(), bytes, size, place, settings, remake })
+        let [file, id, contents] = [&self.file, &self.id, &self.contents].map(String::clone);
+        Some(Card { file, id, contents, bytes, size, place, settings, remake })
     }
 }
 

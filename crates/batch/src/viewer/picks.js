@@ -1,12 +1,17 @@
 
-// Picks. The browser keeps one key for each, named after the picture, so tabs do not undo each other's.
+// Picks. The browser keeps one key for each, named after the picture's contents, so tabs do not undo each other's.
 
 class Picks {
   static PREFIX = "animaflow-pick-";
   #keys = new Set();
 
-  constructor() {
+  constructor(pictures) {
     this.load();
+    // 0.2.0 named a pick after the picture's id.
+    for (const picture of pictures.filter(({ id }) => this.has({ contents: id }))) {
+      this.set(picture, true);
+      this.set({ contents: picture.id }, false);
+    }
   }
 
   load() {
@@ -14,12 +19,12 @@ class Picks {
   }
 
   has(picture) {
-    return this.#keys.has(Picks.PREFIX + picture.id);
+    return this.#keys.has(Picks.PREFIX + picture.contents);
   }
 
   // False if the browser will not keep it.
   set(picture, isPicked) {
-    const key = Picks.PREFIX + picture.id;
+    const key = Picks.PREFIX + picture.contents;
     this.#keys[isPicked ? "add" : "delete"](key);
     return this.#withStorage((storage) => (isPicked ? storage.setItem(key, "") : storage.removeItem(key)));
   }

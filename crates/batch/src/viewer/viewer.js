@@ -10,7 +10,7 @@
 
 const byId = (id) => document.getElementById(id);
 const { settings, cards: pictures } = JSON.parse(byId("cards").textContent);
-const picks = new Picks();
+const picks = new Picks(pictures);
 const isWindows = navigator.userAgent.includes("Windows");
 const equipped = new WeakMap();
 const MOVES = ["ArrowLeft", "ArrowRight", "ArrowUp", "ArrowDown", "PageUp", "PageDown"];
@@ -51,7 +51,7 @@ function pathOf(file) {
 
 function optionsOf(picture) {
   const options = picture.remake.map((number) => settings[number]);
-  return options.map(([name, value]) => [name, name === "from" ? pathOf(value) : value]);
+  return options.map(([name, value]) => [name, name === "from" ? pathOf(picture.file) : value]);
 }
 
 function say(text) {
