@@ -5,6 +5,7 @@ const grid = byId("grid");
 const tiles = new Map();
 let shown = pictures;
 let columns = 1;
+let anchor;
 
 function thumbnailOf(picture) {
   const isLarge = Math.max(...picture.size) > Number(grid.dataset.side);
@@ -46,6 +47,11 @@ function draw() {
   }
 }
 
+function scrollToPicture(index, distanceFromTop) {
+  scrollTo(0, grid.offsetTop + Math.floor(index / columns) * rowHeight() - distanceFromTop);
+  draw();
+}
+
 // Every tile has the shape of the median picture.
 const shapes = Float64Array.from(pictures, ({ size }) => size[0] / size[1]).sort();
 grid.style.setProperty("--shape", Math.min(Math.max(shapes[shapes.length >> 1] || 1, 0.5), 2));
@@ -54,7 +60,16 @@ addEventListener("resize", draw);
 
 startViewer({
   tileSize: 200,
-  resized: draw,
+  resize(change) {
+    // While the slider alone moves the page, the same picture stays at the top, so that rounding to rows does not add up.
+    const rows = shown.length > 0 ? (scrollY - grid.offsetTop + byId("bar").offsetHeight) / rowHeight() : 0;
+    if (anchor?.scrollY !== scrollY) anchor = { index: Math.round(rows) * columns };
+    change();
+    draw();
+    if (anchor.index > 0) scrollToPicture(anchor.index, byId("bar").offsetHeight);
+    anchor.scrollY = scrollY;
+  },
+  placeOf: (picture) => shown.includes(picture) && picture,
   filter(matches) {
     shown = matches;
     draw();
@@ -67,10 +82,7 @@ startViewer({
     return shown[shown.indexOf(picture) + by];
   },
   tileOf(picture) {
-    if (!tiles.has(picture) && shown.includes(picture)) {
-      scrollTo(0, grid.offsetTop + Math.floor(shown.indexOf(picture) / columns) * rowHeight() - innerHeight / 3);
-      draw();
-    }
+    if (!tiles.has(picture) && shown.includes(picture)) scrollToPicture(shown.indexOf(picture), innerHeight / 3);
     return tiles.get(picture);
   },
 });

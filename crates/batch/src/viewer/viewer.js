@@ -1,9 +1,11 @@
 
 // The bar and the full-size view. A page calls startViewer with what is its own:
-//   tileSize, resized()     the width of a tile at first, and what to do when it changes
+//   tileSize                the width of a tile at first
+//   resize(change)          calls change(), which gives tiles another width, and keeps the same pictures in view
 //   filter(matches)         shows these pictures
 //   describe(place)         { picture, preview, label, reference } for a place, which is whatever the page likes
 //   neighbour(place, key)   where a key leads, if anywhere
+//   placeOf(picture)        its place, if it is shown
 //   tileOf(place)           its element
 //   hasSheets               whether Page Up and Page Down lead anywhere
 // A user's text reaches the document only as text, never as markup.
@@ -15,7 +17,15 @@ const isWindows = navigator.userAgent.includes("Windows");
 const equipped = new WeakMap();
 const MOVES = ["ArrowLeft", "ArrowRight", "ArrowUp", "ArrowDown", "PageUp", "PageDown"];
 const viewer = byId("viewer");
+// The address keeps the view, so a reload during a run comes back to it.
+const kept = new URLSearchParams(location.hash.slice(1));
 let page, place, isFlipped;
+
+function keep(name, value) {
+  if (value) kept.set(name, value);
+  else kept.delete(name);
+  history.replaceState(history.state, "", `#${kept}`);
+}
 
 const linkTo = (file) => `./${file.split("/").map(encodeURIComponent).join("/")}`;
 const settingOf = (picture, name) => picture.settings.map((number) => settings[number]).find(([each]) => each === name)?.[1];
@@ -112,7 +122,24 @@ function show(next, flipped = false) {
     // Loaded now, it shows at once when it is asked for.
     if (neighbour) new Image().src = linkTo(page.describe(neighbour).picture.file);
   }
+  // The full-size view has an entry in the history, so that Back closes it.
+  if (!history.state?.isViewer) {
+    history.scrollRestoration = "manual";
+    history.pushState({ isViewer: true }, "");
+  }
+  keep("file", picture.file);
   if (!viewer.open) viewer.showModal();
+}
+
+// Opens or closes the full-size view, as the history says.
+function followHistory() {
+  const file = history.state?.isViewer && new URLSearchParams(location.hash.slice(1)).get("file");
+  const picture = pictures.find((picture) => picture.file === file);
+  if (picture && page.placeOf(picture)) return show(page.placeOf(picture));
+  kept.delete("file");
+  viewer.close();
+  // Later, or the browser would now scroll back to the picture that was opened first.
+  setTimeout(() => history.state?.isViewer || (history.scrollRestoration = "auto"));
 }
 
 async function copyCommand() {
@@ -152,12 +179,6 @@ function onKey(event) {
 function startViewer(own) {
   page = own;
   const [search, size, onlyPicks] = ["search", "size", "only-picks"].map(byId);
-  // The address keeps these, so a reload during a run comes back to the same view.
-  const kept = new URLSearchParams(location.hash.slice(1));
-  const keep = (name, value) => {
-    kept.set(name, value);
-    history.replaceState(null, "", `#${kept}`);
-  };
   const index = new Search(settings, pictures);
   const filter = () => {
     const found = index.find(search.value);
@@ -166,10 +187,7 @@ function startViewer(own) {
     byId("found").textContent = matches.length < pictures.length ? `${matches.length} of ${pictures.length}` : "";
     page.filter(matches);
   };
-  const resize = () => {
-    document.body.style.setProperty("--tile", `${size.value}px`);
-    page.resized();
-  };
+  const resize = () => document.body.style.setProperty("--tile", `${size.value}px`);
   const showFound = () => {
     filter();
     const grid = byId("grid");
@@ -177,14 +195,15 @@ function startViewer(own) {
   };
 
   search.oninput = () => (keep("search", search.value), showFound());
-  size.oninput = resize;
+  size.oninput = () => page.resize(resize);
   size.onchange = () => keep("size", size.value);
-  onlyPicks.onclick = () => (press(onlyPicks, !isPressed(onlyPicks)), showFound());
+  onlyPicks.onclick = () => (press(onlyPicks, !isPressed(onlyPicks)), keep("picks", isPressed(onlyPicks)), showFound());
   byId("export").onclick = exportPicks;
   byId("clear").onclick = () => {
     if (!confirm("Clear the picks of this page?")) return;
     pictures.filter((picture) => picks.has(picture)).forEach((picture) => picks.set(picture, false));
     press(onlyPicks, false);
+    keep("picks", false);
     say("");
     showPicks();
     filter();
@@ -193,16 +212,20 @@ function startViewer(own) {
   for (const button of viewer.querySelectorAll("[data-key]")) button.onclick = () => act(button.dataset.key);
   for (const button of viewer.querySelectorAll("[data-key^=Page]")) button.hidden = !page.hasSheets;
   viewer.onclose = () => {
+    if (history.state?.isViewer) history.back();
     if (isPressed(onlyPicks)) filter();
     page.tileOf(place)?.querySelector("a").focus();
   };
+  addEventListener("popstate", followHistory);
   addEventListener("keydown", onKey);
   addEventListener("storage", () => (picks.load(), showPicks()));
 
   search.value = kept.get("search") ?? "";
   size.value = kept.get("size") ?? page.tileSize;
+  press(onlyPicks, kept.has("picks"));
   byId("bar").hidden = false;
   resize();
   filter();
   showPicks();
+  followHistory();
 }

@@ -7,10 +7,26 @@ const pictureOf = (tile) => pictures[tile.dataset.card];
 const linesOf = (head) => [...(head?.querySelectorAll(":scope > div, small") ?? [])].map((line) => line.textContent);
 tiles.forEach((tile) => equip(tile, pictureOf(tile), tile));
 
+// A grid scrolls by itself, so its column labels stick to its own top, which may have slid under the bar.
+function uncoverLabels() {
+  const below = byId("bar").getBoundingClientRect().bottom;
+  const covered = tables.map((table) => Math.max(0, below - table.parentElement.getBoundingClientRect().top));
+  tables.forEach((table, at) => (table.tHead.style.top = `${covered[at]}px`));
+}
+addEventListener("scroll", uncoverLabels, { passive: true });
+new ResizeObserver(uncoverLabels).observe(byId("bar"));
+
 startViewer({
-  tileSize: Math.min(Number(tiles[0]?.querySelector("img").getAttribute("width")) || 200, 256),
+  tileSize: Math.min(innerWidth / 3, Number(tiles[0]?.querySelector("img").getAttribute("width")) || 200, 256),
   hasSheets: tables.length > 1,
-  resized() {},
+  resize(change) {
+    const grids = tables.map((table) => table.parentElement);
+    const shares = grids.map((grid) => [grid.scrollLeft / grid.scrollWidth, grid.scrollTop / grid.scrollHeight]);
+    change();
+    grids.forEach((grid, at) => grid.scrollTo(shares[at][0] * grid.scrollWidth, shares[at][1] * grid.scrollHeight));
+    uncoverLabels();
+  },
+  placeOf: (picture) => tiles.find((tile) => pictureOf(tile) === picture),
   filter(matches) {
     const found = new Set(matches);
     tiles.forEach((tile) => tile.classList.toggle("dim", !found.has(pictureOf(tile))));
