@@ -15,6 +15,7 @@ function thumbnailOf(picture) {
 function newTile(picture) {
   const caption = settingOf(picture, "prompt") || picture.file;
   const image = element("img", { src: thumbnailOf(picture), alt: picture.file });
+  image.style.setProperty("--aspect", picture.size[0] / picture.size[1]);
   image.addEventListener("error", () => (image.src = linkTo(picture.file)), { once: true });
   const tile = element("div", { className: "tile" });
   tile.append(element("a", { href: linkTo(picture.file), title: caption }, image), element("small", {}, caption));

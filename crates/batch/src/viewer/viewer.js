@@ -105,6 +105,7 @@ function show(next, flipped = false) {
     byId("badge").textContent += " (the file is gone)";
     full.src = source.preview ?? "";
   };
+  full.onload = () => full.style.setProperty("--aspect", full.naturalWidth / full.naturalHeight);
   full.src = source.link;
   byId("label").textContent = label;
   Object.assign(byId("file"), { href: linkTo(picture.file), textContent: picture.file });

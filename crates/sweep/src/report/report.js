@@ -4,7 +4,7 @@
 const tables = [...document.querySelectorAll(".gallery table")];
 const tiles = [...document.querySelectorAll(".tile[data-card]")];
 const pictureOf = (tile) => pictures[tile.dataset.card];
-const linesOf = (head) => [...(head?.querySelectorAll(":scope > div, small") ?? [])].map((line) => line.textContent);
+const linesOf = (head) => [...(head?.querySelectorAll(".label > div, small") ?? [])].map((line) => line.textContent);
 tiles.forEach((tile) => equip(tile, pictureOf(tile), tile));
 
 // A grid scrolls by itself, so its column labels stick to its own top, which may have slid under the bar.
