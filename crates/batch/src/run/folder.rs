@@ -59,6 +59,11 @@ pub struct Made {
 }
 
 impl Made {
+    /// Of a JPEG or a WebP.
+    pub fn quality(&self) -> Option<u8> {
+        self.form?.quality
+    }
+
     pub(super) fn fingerprint(&self, kind: Sidecar) -> Option<&Fingerprint> {
         if kind == Sidecar::Latent { self.latent.as_ref() } else { self.steps.as_ref() }
     }

@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use animaflow_files::codec;
 use animaflow_job::options::Kind;
-use animaflow_job::{Fact, Job, Metadata, RecordedControl, Setting, Value};
-use animaflow_models::{Location, Source};
+use animaflow_job::{Job, Metadata, RecordedControl, Setting};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
+use super::remake;
 use crate::run::{Fingerprint, Made, digest};
 
 /// A name and a value.
@@ -53,12 +53,14 @@ impl Card {
     pub fn of_job(job: &Job) -> Self {
         let mut card = Self::default();
         job.columns().into_iter().for_each(|(setting, value)| card.add(setting.name, value));
-        card.remake = job.facts().iter().filter_map(|fact| Some(pair(fact.setting.name, as_option(fact)?))).collect();
+        card.remake = remake::options(job).into_iter().map(|(setting, text)| pair(setting.name, text)).collect();
         card
     }
 
     pub fn with_picture(self, root: &Path, made: &Made) -> Result<Self> {
         let mut card = self.with_file(root, &made.file, (made.width, made.height))?;
+        let quality = made.quality().filter(|_| !card.remake.is_empty());
+        card.remake.extend(quality.map(|quality| pair("quality", quality.to_string())));
         card.add("program", concat!("animaflow ", env!("CARGO_PKG_VERSION")).to_owned());
         Ok(card)
     }
@@ -132,33 +134,6 @@ fn is_prompt(name: &str) -> bool {
 
 fn pair(name: &str, value: String) -> Pair {
     Arc::new((name.to_owned(), value))
-}
-
-/// A fact as the command line takes it, unless it goes without saying.
-fn as_option(fact: &Fact) -> Option<String> {
-    let location = |location: &Location| match location {
-        Location::Local(Source::File(path)) => without_home(path),
-        Location::Local(embedded) => embedded.to_string(),
-        Location::Hub(file) => format!("hf:{file}@{}", file.revision),
-    };
-    match &fact.value {
-        Value::Implied(_) | Value::Earlier(..) => None,
-        Value::Text(text) => Some(text.clone()),
-        Value::Model(model) => model.choice().model.as_deref().map(without_home),
-        Value::ModelPart(path) => Some(without_home(path)),
-        Value::Network(file, strength) => {
-            Some(strength.iter().fold(location(file), |path, strength| format!("{path}:{strength}")))
-        }
-        Value::Lora(lora) => Some(format!("{}:{}", location(&lora.file), lora.strength)),
-        Value::Picture(picture) => Some(without_home(&picture.path)),
-    }
-}
-
-/// Pages get passed on, and the home folder holds the user's name.
-fn without_home(path: impl AsRef<Path>) -> String {
-    let path = path.as_ref();
-    let inside = std::env::home_dir().and_then(|home| Some(Path::new("~").join(path.strip_prefix(home).ok()?)));
-    inside.as_deref().unwrap_or(path).display().to_string()
 }
 
 /// The cells of [`Job::column_settings`], and in words whatever else the file says.

@@ -3,6 +3,7 @@
 //! The pages are opened as files, where a script may fetch nothing. So each holds its data, its style and its script.
 
 mod card;
+mod remake;
 
 use anyhow::Result;
 use minijinja::{Value, context};

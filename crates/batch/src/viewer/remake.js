@@ -1,4 +1,4 @@
-// From a picture's options, which are [name, value] pairs, to a command or a prompt file.
+// From a picture's file, its path and its options, which are [name, value] pairs, to a command or a prompt file.
 
 const CONTROL = /([\x00-\x1f\x7f])/;
 
@@ -25,7 +25,8 @@ function powerShellWord(word) {
   return `$(if (${escapes}) { ${powerShellString(word)} } else { ${powerShellString(escaped)} })`;
 }
 
-function commandFor(options, isWindows) {
+function commandFor({ file, options }, isWindows) {
+  options = [...options, ["format", file.split(".").pop().toLowerCase().replace("jpeg", "jpg")]];
   const prompt = options.filter(([name]) => name === "prompt").map(([, text]) => text);
   const flags = options
     .filter(([name]) => name !== "prompt")
@@ -38,8 +39,24 @@ function commandFor(options, isWindows) {
   return ["animaflow", "generate", ...words].map(isWindows ? powerShellWord : posixWord).join(" ");
 }
 
-// What all jobs share stands above them, where a flag such as --hires overrides it.
-function promptFileFor(jobs) {
+const isOn = (options, wanted) => options.some(([name, value]) => name === wanted && value !== "none");
+
+// A hires cannot be one more setting of such a picture. It has to be one more pass.
+const isFinished = ({ options }) => ["from", "hires", "mask"].some((name) => isOn(options, name));
+
+// The picture's own record, and where the files are that it names.
+function fromItsFile(picture) {
+  const FILES = /^(model|dit|text-encoder|vae|tokenizers|lora|upscaler|control|control-image|control-mask)$/;
+  const isNeeded = ([name]) => (FILES.test(name) || (name === "image" && !isFinished(picture))) && isOn(picture.options, name);
+  const prompt = picture.options.filter(([name]) => name === "prompt").map(([, text]) => ["note", text]);
+  return [...prompt, ["from", picture.path], ["hires-mode", "add"], ...picture.options.filter(isNeeded)];
+}
+
+// What all jobs share stands above them, where a flag such as --hires overrides it. There `hires = "none"` would take a
+// pass from a finished picture, so beside one of those, all go by their files. An output's ending gives its format.
+function promptFileFor(pictures) {
+  const optionsOf = pictures.some(isFinished) ? fromItsFile : ({ options }) => options.filter(([name]) => name !== "quality");
+  const jobs = pictures.map((picture) => [...optionsOf(picture), ["output", picture.file]]);
   const text = (value) => JSON.stringify(value).replaceAll("\x7f", "\\u007f");
   const linesOf = (options) => {
     const values = new Map();
@@ -47,7 +64,7 @@ function promptFileFor(jobs) {
     return [...values].map(([name, all]) => `${name} = ${all.length > 1 ? `[${all.join(", ")}]` : all[0]}`);
   };
   const all = jobs.map(linesOf);
-  const isShared = (line) => !/^(prompt|seed|from) /.test(line) && all.every((lines) => lines.includes(line));
+  const isShared = (line) => !/^(prompt|note|seed|from|output) /.test(line) && all.every((lines) => lines.includes(line));
   const shared = all[0].filter(isShared);
   const tables = all.map((lines) => ["", "[[job]]", ...lines.filter((line) => !shared.includes(line))]);
   return ["format = 1", 'wildcards = "off"', ...shared, ...tables.flat(), ""].join("\n");

@@ -59,9 +59,9 @@ function pathOf(file) {
   return location.host ? `//${location.host}${path}` : path.replace(/^\/(?=[a-z]:)/i, "");
 }
 
-function optionsOf(picture) {
-  const options = picture.remake.map((number) => settings[number]);
-  return options.map(([name, value]) => [name, name === "from" ? pathOf(picture.file) : value]);
+function recipeOf({ file, remake }) {
+  const [path, options] = [pathOf(file), remake.map((number) => settings[number])];
+  return { file, path, options: options.map(([name, value]) => [name, name === "from" ? path : value]) };
 }
 
 function say(text) {
@@ -84,12 +84,13 @@ function showPicks() {
 function exportPicks() {
   const picked = pictures.filter((picture) => picks.has(picture));
   const bare = picked.filter((picture) => picture.remake.length === 0).map((picture) => picture.file);
-  const lines = bare.length > 0 ? [`Left out, as they hold no settings: ${bare.join(", ")}`] : [];
+  const lines = bare.length > 0 ? [`Left out, as they hold no prompts: ${bare.join(", ")}`] : [];
   if (bare.length < picked.length) {
-    const text = promptFileFor(picked.filter((picture) => picture.remake.length > 0).map(optionsOf));
+    const recipes = picked.filter((picture) => picture.remake.length > 0).map(recipeOf);
+    const [text, quality] = [promptFileFor(recipes), recipes.flatMap(({ options }) => options).find(([name]) => name === "quality")];
     const href = URL.createObjectURL(new Blob([text], { type: "application/toml" }));
     element("a", { href, download: "picks.toml" }).click();
-    lines.unshift("To remake them larger: animaflow batch picks.toml -o best --hires 1.5");
+    lines.unshift(`To remake them larger: animaflow batch picks.toml -o best --hires 1.5${quality ? ` --quality ${quality[1]}` : ""}`);
   }
   say(lines.join("\n"));
 }
@@ -111,7 +112,7 @@ function show(next, flipped = false) {
   Object.assign(byId("file"), { href: linkTo(picture.file), textContent: picture.file });
   const rows = picture.settings.map((number) => settings[number]);
   byId("settings").replaceChildren(...rows.flatMap(([name, value]) => [element("dt", {}, name), element("dd", {}, value)]));
-  byId("command").textContent = commandFor(optionsOf(picture), isWindows);
+  byId("command").textContent = commandFor(recipeOf(picture), isWindows);
   byId("command").hidden = byId("copy").disabled = picture.remake.length === 0;
   byId("flip").hidden = !reference;
   press(byId("flip"), isFlipped);
