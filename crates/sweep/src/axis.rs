@@ -22,6 +22,8 @@ pub enum Target {
     Phrase,
     /// The lines of a prompt file. Each text is `SETTING=VALUE`.
     Lines,
+    /// Ways to sample that have little in common. The first text is a name, and each other one is `SETTING=VALUE`.
+    Methods,
     /// The strength of the last LoRA on the axis of LoRAs.
     Strength,
 }
@@ -98,6 +100,30 @@ impl Axis {
         Self { target: Target::Lines, values: lines.iter().map(texts).collect() }
     }
 
+    /// Each method has a name and its settings. One that lists several values, as of steps, stands for each.
+    pub fn methods(methods: Vec<(String, Vec<Self>)>) -> Result<Self> {
+        let mut values = Vec::new();
+        for (name, settings) in methods {
+            let mut crossed = vec![vec![name]];
+            for axis in settings {
+                check_count("method", values.len() + crossed.len() * axis.values.len())?;
+                let with = |texts: &[String], value: &[String]| {
+                    Vec::from_iter(
+                        texts.iter().cloned().chain(value.iter().map(|text| format!("{}={text}", axis.name()))),
+                    )
+                };
+                crossed = crossed.iter().flat_map(|texts| axis.values.iter().map(|value| with(texts, value))).collect();
+            }
+            values.extend(crossed);
+        }
+        Ok(Self { target: Target::Methods, values })
+    }
+
+    /// Whether each value is a layer of several settings.
+    pub fn has_layers(&self) -> bool {
+        matches!(self.target, Target::Lines | Target::Methods)
+    }
+
     /// The axis of files and that of strengths, if this is an axis of LoRAs on which each file has each strength.
     pub fn split_strengths(&self) -> Option<[Self; 2]> {
         let (mut files, mut strengths, mut pairs) = (Vec::new(), Vec::new(), HashSet::new());
@@ -124,9 +150,12 @@ impl Axis {
 
     /// Sets what a value says.
     pub fn put(&self, index: usize, options: &mut Options) -> Result<()> {
-        self.values[index].iter().try_for_each(|text| match (self.target, text.split_once('=')) {
+        let texts = &self.values[index][usize::from(self.target == Target::Methods)..];
+        texts.iter().try_for_each(|text| match (self.target, text.split_once('=')) {
             (Target::Setting(setting), _) => options.set(setting, text),
-            (Target::Lines, Some((name, value))) if text != DRAWN => options.set(Setting::named(name)?, value),
+            (Target::Lines | Target::Methods, Some((name, value))) if text != DRAWN => {
+                options.set(Setting::named(name)?, value)
+            }
             _ => Ok(()),
         })
     }
@@ -146,7 +175,7 @@ impl Axis {
         match self.target {
             Target::Setting(setting) => Some(setting),
             Target::Lines => Some(Setting::Prompt),
-            Target::Phrase | Target::Strength => None,
+            Target::Phrase | Target::Methods | Target::Strength => None,
         }
     }
 
@@ -163,6 +192,7 @@ impl Axis {
             Target::Setting(setting) => setting.name,
             Target::Phrase => "phrase",
             Target::Lines => "prompt",
+            Target::Methods => "method",
             Target::Strength => "strength",
         }
     }
@@ -181,6 +211,9 @@ impl Axis {
 
     /// A line goes by its prompt and, where that does not tell it from another, by all that it says.
     fn written(&self) -> Vec<String> {
+        if self.target == Target::Methods {
+            return self.values.iter().map(|texts| texts[0].clone()).collect();
+        }
         if self.target != Target::Lines {
             return self.values.iter().map(|stack| stack.join(" + ")).collect();
         }
@@ -210,7 +243,7 @@ impl Axis {
         }
         let quoted = |label| if self.is_text() { format!("“{label}”") } else { label };
         let labels = shortened(&values).into_iter().map(quoted).collect();
-        let title = if matches!(self.setting(), Some(Setting::Sampler | Setting::Prompt)) {
+        let title = if self.has_layers() || matches!(self.setting(), Some(Setting::Sampler | Setting::Prompt)) {
             String::new()
         } else {
             name.clone()

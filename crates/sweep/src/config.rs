@@ -5,7 +5,7 @@ use std::path::Path;
 use animaflow_files::{Blame, bad_input, text};
 use animaflow_job::Setting;
 use animaflow_job::options::values::{one_of, side};
-use animaflow_job::options::{Kind, plain_key};
+use animaflow_job::options::{Kind, Role, plain_key};
 use animaflow_job::toml::{self, Item, Node};
 use anyhow::{Context, Result, bail, ensure};
 
@@ -15,6 +15,7 @@ use crate::sweep::Sweep;
 
 const FORMAT: u32 = 1;
 const MOST_MIB: u64 = 256;
+const METHOD_FORM: &str = "write each method as a table with a name, under the line [[method]]";
 const BUILT_IN: [(&str, &str); 4] = [
     ("table1", include_str!("../../../configs/table1.toml")),
     ("table2", include_str!("../../../configs/table2.toml")),
@@ -75,6 +76,13 @@ impl Sweep {
                     value.texts()?.iter().try_for_each(|text| self.reference_with.set(Setting::named(key)?, text))?;
                 }
             }
+            ("method", Node::List(tables)) if !tables.is_empty() => {
+                let methods = tables
+                    .iter()
+                    .map(|table| method(&table.value).with_context(|| format!("the method on line {}", table.line)));
+                self.axes.push(Axis::methods(methods.collect::<Result<_>>()?)?);
+            }
+            ("method", _) => bail!("{METHOD_FORM}"),
             ("replace" | "reference-with", _) => bail!("write {key} as a table, under the line [{key}]"),
             (name, _) => {
                 let is_plural = matches!(name, "prompts" | "seeds" | "samplers");
@@ -85,6 +93,22 @@ impl Sweep {
         }
         Ok(())
     }
+}
+
+/// Its name and its settings.
+fn method(table: &Node) -> Result<(String, Vec<Axis>)> {
+    let Node::Table(items) = table else { bail!("{METHOD_FORM}") };
+    let (names, settings): (Vec<_>, Vec<_>) = items.iter().partition(|item| plain_key(&item.key) == "name");
+    let axis = |Item { key, value, .. }: &Item| {
+        let setting = Setting::named(key)?;
+        let is_method = setting.role == Role::Method || setting == Setting::Dtype;
+        ensure!(is_method, "{} changes what is drawn, so the reference would differ; make it an axis", setting.name);
+        Axis::of(setting, &stacks(setting, value)?)
+    };
+    Ok((
+        names.first().context(METHOD_FORM)?.value.text()?.to_owned(),
+        settings.into_iter().map(axis).collect::<Result<_>>()?,
+    ))
 }
 
 /// A list is an axis. Where one value is itself a list, as for `lora` and `sigmas`, an axis is a list of lists.

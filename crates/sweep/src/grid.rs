@@ -1,6 +1,6 @@
 //! A sweep's axes in the order of the work, and the settings in each of their cells.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use animaflow_batch::{Prompts, WildcardFiles};
 use animaflow_files::bad_input;
@@ -33,10 +33,16 @@ impl Grid {
     pub fn of(sweep: &Sweep, seed: u64, planner: &mut Planner) -> Result<Self> {
         let base = planner.quiet().resolve(&first_values(&sweep.axes)?)?.options;
         let mut pinned = sweep.reference_with.clone();
-        if let Some(axis) = sweep.axis(Setting::Dtype).filter(|axis| axis.varies() && pinned.dtype.is_none()) {
-            let types =
-                (0..axis.values.len()).map(|index| Ok(axis.options(index)?.dtype)).collect::<Result<Vec<_>>>()?;
-            pinned.dtype = PRECISIONS.into_iter().find(|&dtype| types.contains(&Some(dtype)));
+        let mut types = HashSet::new();
+        for axis in
+            sweep.axes.iter().filter(|axis| axis.target == Target::Methods || axis.setting() == Some(Setting::Dtype))
+        {
+            for index in 0..axis.values.len() {
+                types.insert(axis.options(index)?.dtype.or(base.dtype).unwrap_or(Dtype::Auto));
+            }
+        }
+        if types.len() > 1 && pinned.dtype.is_none() {
+            pinned.dtype = PRECISIONS.into_iter().find(|dtype| types.contains(dtype));
         }
         let has_later_pass = base.image.is_some() || base.hires.is_some();
         let role = |axis: &Axis| match axis.target {
@@ -44,6 +50,7 @@ impl Grid {
             Target::Strength if !pinned.lora.is_empty() => Role::Method,
             Target::Setting(Setting::Shift) if has_later_pass => Role::Question,
             Target::Setting(setting) => setting.role,
+            Target::Methods => Role::Method,
             Target::Strength => Role::Question,
             Target::Phrase | Target::Lines => Role::Repeat,
         };
@@ -72,7 +79,7 @@ impl Grid {
         let places = (0..sides.iter().product()).map(|cell| place_of(cell, &sides));
         let (mut cells, mut files) = (Vec::new(), WildcardFiles::new(&sweep.wildcard_folders));
         for place in places.clone() {
-            let given = self.given_at(&place, planner.observer())?;
+            let given = self.given_at(&place, planner)?;
             let mut cell = planner.resolve(&given)?;
             let seed = cell.options.fixed_seed().unwrap_or(seed);
             cell.options.seed = Some(Seed::Fixed(seed));
@@ -99,15 +106,18 @@ impl Grid {
     }
 
     /// A line overrules what is fixed, as in a batch. What varies overrules a line, or its labels would be wrong.
-    fn given_at(&self, place: &[usize], observer: &dyn Observer) -> Result<Options> {
+    fn given_at(&self, place: &[usize], planner: &Planner) -> Result<Options> {
+        let observer = planner.observer();
         let chosen = || self.axes.iter().zip(place).map(|((axis, _), &index)| (axis, index));
         let strength = chosen().find(|(axis, _)| axis.target == Target::Strength).map(|(axis, at)| &axis.values[at][0]);
-        let [mut varied, mut line, mut fixed] = <[Options; 3]>::default();
+        let [mut varied, mut method, mut line, mut fixed] = <[Options; 4]>::default();
         for (axis, index) in chosen() {
             let is_varied = axis.varies() || strength.is_some() && axis.setting() == Some(Setting::Lora);
             axis.put(
                 index,
-                if axis.target == Target::Lines {
+                if axis.target == Target::Methods {
+                    &mut method
+                } else if axis.target == Target::Lines {
                     &mut line
                 } else if is_varied {
                     &mut varied
@@ -119,6 +129,11 @@ impl Grid {
         if let (Some(strength), Some(Some(lora))) = (strength, varied.lora.last_mut()) {
             lora.strength = strength.parse::<f64>()?.into();
         }
+        for setting in method.given().iter().filter(|&setting| varied.settled().contains(setting)) {
+            observer.notice(&format!("the sweep's axes overrule the methods' own {}", setting.name));
+        }
+        // A method's preset must not yield to what is fixed, or its name would be wrong.
+        varied.fill(&planner.config().with_preset(method)?, Default::default());
         for setting in line.given().iter().filter(|&setting| varied.settled().contains(setting)) {
             observer.notice(&format!("the sweep's axes overrule the prompt file's own {}", setting.name));
         }

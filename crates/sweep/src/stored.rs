@@ -22,7 +22,7 @@ struct Stored {
     format: u32,
     /// Where relative paths count from.
     started_in: PathBuf,
-    /// Each a setting's name, `phrase` or `lines`, with its values.
+    /// Each a setting's name, `phrase`, `lines` or `method`, with its values.
     axes: Vec<(String, Vec<Vec<String>>)>,
     /// Format 1 has none: its prompts are plain text.
     wildcards: Option<Wildcards>,
@@ -113,6 +113,7 @@ impl Stored {
             ensure!(!values.is_empty() && values.iter().all(|texts| !texts.is_empty()), "{name} has no value");
             let target = match name.as_str() {
                 "lines" => Target::Lines,
+                "method" => Target::Methods,
                 "phrase" if !values[0][0].is_empty() => Target::Phrase,
                 name => Target::Setting(Setting::named(name)?),
             };

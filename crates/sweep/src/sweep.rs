@@ -110,6 +110,7 @@ impl Sweep {
             let is_hidden = match (axis.target, axis.setting()) {
                 (_, Some(Setting::Prompt)) => self.axis(Setting::Prompt).is_some(),
                 (_, Some(setting)) => settled.contains(setting),
+                (Target::Methods, _) => self.axes.iter().any(|own| own.target == Target::Methods),
                 _ => self.axes.iter().any(|own| own.target == Target::Phrase && own.values[0] == axis.values[0]),
             };
             if !is_hidden {
@@ -169,7 +170,7 @@ impl Sweep {
 /// The settings of the first cell of a grid.
 pub(crate) fn first_values(axes: &[Axis]) -> Result<Options> {
     let mut options = Options::default();
-    axes.iter().filter(|axis| axis.target != Target::Lines).try_for_each(|axis| axis.put(0, &mut options))?;
+    axes.iter().filter(|axis| !axis.has_layers()).try_for_each(|axis| axis.put(0, &mut options))?;
     Ok(options)
 }
 

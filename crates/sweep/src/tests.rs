@@ -123,6 +123,8 @@ fn mistakes_name_their_line_and_cause() {
         ("novel = 1\nformat = 2", "update animaflow"),
         ("reference = 'euler'", "SAMPLER:STEPS"),
         ("reference = 'euler:0'", "reference: steps"),
+        ("[[method]]\nsteps = 4", "a table with a name"),
+        ("[[method]]\nname = 'a'\ncfg = 1", "the method on line 3: cfg changes what is drawn"),
         ("steps = 4", "there is no prompt"),
         ("prompt = 'a'\ncount = [1, 2]", "count cannot vary"),
         ("prompt = 'a'\nsampler = 'euler,heun'\ngamma = 0.5", "gamma"),
@@ -147,4 +149,14 @@ fn the_built_in_sweeps_plan() {
         let sweep = one_pair.or(Sweep::from_config(Path::new(name)).unwrap()).unwrap();
         assert_eq!(sweep.plan(DRAWN, Planner::new(Arc::new(Silent))).unwrap().shape().unwrap(), shape);
     }
+}
+
+#[test]
+fn methods_are_one_axis_and_share_a_reference_of_the_most_exact_type() {
+    let methods = "[[method]]\nname = 'plain'\nsteps = [4, 8]\n[[method]]\nname = 'lossy'\ndtype = 'int8'\nstep-cache = 3\n\
+                   [[method]]\nname = 'stock'\npreset = 'stock'";
+    let plan = try_plan(&format!("prompt = 'a'\nsteps = 9\n{methods}")).unwrap();
+    let order = work(&plan, |job| format!("{} {} {}", job.dtype, job.steps(), job.step_cache));
+    assert_eq!(order, ["*auto 96 0", "auto 4 0", "auto 8 0", "auto 30 0", "int8 9 3"]);
+    assert_eq!(plan.dimensions[0].labels, ["plain", "plain", "lossy", "stock"]);
 }
