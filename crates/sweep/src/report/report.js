@@ -17,7 +17,7 @@ addEventListener("scroll", uncoverLabels, { passive: true });
 new ResizeObserver(uncoverLabels).observe(byId("bar"));
 
 startViewer({
-  tileSize: Math.min(innerWidth / 3, Number(tiles[0]?.querySelector("img").getAttribute("width")) || 200, 256),
+  tileSize: Math.min(innerWidth / 3, Math.max(tiles[0]?.querySelector("img").getAttribute("width") ?? 200, 128), 256),
   hasSheets: tables.length > 1,
   resize(change) {
     const grids = tables.map((table) => table.parentElement);
