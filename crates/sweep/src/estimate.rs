@@ -10,9 +10,8 @@ const LONG_STEP_S: f64 = 0.15;
 
 /// The pixels that go through the DiT.
 pub(super) fn effort(job: &Job) -> Result<u64> {
-    let first = area(job.width, job.height);
-    let enlarged = job.hires.as_ref().map_or(0, |hires| hires.steps as u64 * (area(hires.width, hires.height) - first));
-    Ok((job.evaluations()? as u64 * first + enlarged) * passes(job))
+    let (width, height) = job.sampled_size();
+    Ok((job.dit_passes()? * area(width, height) as f64) as u64)
 }
 
 /// Times a step and a decode of the first job, whose model the run needs next anyway, and scales them to all.

@@ -78,6 +78,8 @@ pub fn describe(path: &Path, job: &Job, (width, height): (u32, u32), evaluations
         "cfg": job.cfg,
         "passes": job.pass_names(),
         "nfe": evaluations,
+        // The cost, as results.csv has it.
+        "passes": job.dit_passes().ok(),
         "timings": timings,
     })
 }

@@ -198,6 +198,7 @@ fn a_config_saved_by_notepad_is_the_same_sweep_as_flags() {
     let objects: Vec<Value> = lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert!(objects.len() == 4 && objects.iter().all(|object| object["skipped"] == true));
     assert_eq!((&objects[3]["prompt"], &objects[3]["cfg"]), (&"a blue star".into(), &2.5.into()));
+    assert_eq!([&objects[2]["passes"], &objects[3]["passes"]], [1.0, 2.0]);
 }
 
 #[test]
