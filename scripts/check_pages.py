@@ -4,16 +4,21 @@ pip install playwright pillow, and have chromium on PATH.
 """
 
 import argparse
+import contextlib
 import csv
+import io
 import json
 import os
+import re
+import shlex
 import shutil
 import subprocess
 import tempfile
 from pathlib import Path
+from xml.etree import ElementTree
 
-from PIL import Image
-from playwright.sync_api import Browser, Page, expect, sync_playwright
+from PIL import Image, ImageDraw
+from playwright.sync_api import Browser, Locator, Page, expect, sync_playwright
 
 HOSTILE = [
     "red </script><img src=x onerror=document.title='run'> & <b>bold</b>",
@@ -22,7 +27,7 @@ HOSTILE = [
     "-white {a|b} __c__",
 ]
 PLAIN = [f"a {colour} {shape}" for colour in ("yellow", "purple") for shape in ("star", "heart", "circle", "square")]
-QUICK = ["--model", "demo", "--steps", "8"]
+QUICK = ["--model", "demo", "--steps", "2", "--size", "32x32"]
 DESKTOP, PHONE = (1400, 900), (390, 800)
 
 
@@ -52,17 +57,41 @@ def shown_file(page: Page) -> str:
     return page.locator("#file").inner_text()
 
 
+def made_by_its_command(page: Page) -> str:
+    page.keyboard.press("c")
+    expect(page.locator("#said")).to_have_text("Copied.")
+    command = page.evaluate("navigator.clipboard.readText()")
+    done = subprocess.run(["sh", "-c", command], capture_output=True, text=True, check=False)
+    assert done.returncode == 0, f"{command}\n{done.stderr}"
+    return done.stdout.strip()
+
+
+def export(page: Page) -> None:
+    with page.expect_download() as download:
+        page.click("#export")
+    download.value.save_as("picks.toml")
+
+
+def is_uncovered(part: Locator) -> bool:
+    """Whether its middle is in the window, with nothing over it."""
+    script = """part => {
+        const { left, top, width, height } = part.getBoundingClientRect();
+        return part.contains(document.elementFromPoint(left + width / 2, top + height / 2));
+    }"""
+    return bool(part.evaluate(script))
+
+
 def check_gallery(browser: Browser) -> Path:
     Path("prompts.jsonl").write_text("".join(json.dumps({"prompt": prompt}) + "\n" for prompt in HOSTILE + PLAIN))
     animaflow("batch", "prompts.jsonl", "--wildcards", "off", "-o", "night", *QUICK)
     folder = moved("night")
-    with (folder / "index.csv").open(newline="") as table:
+    with (folder / "index.csv").open(newline="", encoding="utf-8-sig") as table:
         rows = list(csv.DictReader(table))
     assert [row["prompt"] for row in rows] == [("'" if text[0] in "=-" else "") + text for text in HOSTILE + PLAIN]
     page = opened(browser, folder / "gallery.html")
     tiles = page.locator("#grid .tile")
 
-    for query, count in [("purple", 4), ("purple -star", 3), ('"yellow heart"', 1), ("steps:9", 0), ("steps:8", 12)]:
+    for query, count in [("purple", 4), ("purple -star", 3), ('"yellow heart"', 1), ("steps:9", 0), ("steps:2", 12)]:
         page.fill("#search", query)
         expect(tiles).to_have_count(count)
 
@@ -70,11 +99,7 @@ def check_gallery(browser: Browser) -> Path:
     for index, prompt in enumerate(HOSTILE):
         assert shown_file(page) == rows[index]["file"]
         assert prompt in page.locator("#settings dd").all_text_contents()
-        page.keyboard.press("c")
-        expect(page.locator("#said")).to_have_text("Copied.")
-        command = page.evaluate("navigator.clipboard.readText()")
-        made = subprocess.run(["sh", "-c", command], capture_output=True, text=True, check=True).stdout.strip()
-        assert pixels(made) == pixels(folder / rows[index]["file"]), command
+        assert pixels(made_by_its_command(page)) == pixels(folder / rows[index]["file"]), prompt
         page.keyboard.press("p")
         page.keyboard.press("ArrowRight")
     assert page.title() == "night" and not Path("run").exists()
@@ -85,22 +110,157 @@ def check_gallery(browser: Browser) -> Path:
     page.reload()
     page.click("#only-picks")
     expect(tiles).to_have_count(5)
-    with page.expect_download() as download:
-        page.click("#export")
-    download.value.save_as("picks.toml")
+    export(page)
     picked = [pixels(folder / row["file"]) for row in [*rows[:4], rows[-1]]]
     assert [pixels(file) for file in animaflow("batch", "picks.toml", "-o", "again")] == picked
     larger = animaflow("batch", "picks.toml", "-o", "best", "--hires", "1.5")
-    assert [Image.open(file).size for file in larger] == [(192, 192)] * 5
+    assert [Image.open(file).size for file in larger] == [(48, 48)] * 5
     return folder / "gallery.html"
+
+
+def check_remaking(browser: Browser) -> None:
+    """A command and an export give the same picture under a config, in another folder, and in the same format."""
+    Image.linear_gradient("L").resize((32, 32)).save("half.png")
+    animaflow("generate", "a blue star", *QUICK, "-o", "first.png")
+    lines = [
+        "a red star --output 1.jpg",
+        "a red heart --image half.png --output 2.png",
+        "a white star --hires 1.5 --output 3.png",
+        "a green star --image half.png --mask half.png --output 4.png",
+        "a yellow star --from first.png --detail 0,0,16,16 --output 5.png",
+    ]
+    Path("kinds.txt").write_text("\n".join(lines))
+    animaflow("batch", "kinds.txt", "-o", "kinds", *QUICK, "--quality", "70")
+    files = sorted(Path("kinds").resolve().glob("[1-5].*"))
+    config = Path(os.environ["XDG_CONFIG_HOME"], "animaflow/config.toml")
+    config.parent.mkdir()
+    config.write_text('hires = 2\ncount = 2\nstep-cache = 4\ndtype = "int8"\nformat = "webp"\n')
+    Path("elsewhere").mkdir()
+    page = opened(browser, files[0].with_name("gallery.html"))
+    with contextlib.chdir("elsewhere"):
+        page.locator(".tile a").first.click()
+        for file in files:
+            assert shown_file(page) == file.name
+            again = Path(made_by_its_command(page))
+            assert (again.suffix, pixels(again)) == (file.suffix, pixels(file)), file.name
+            page.keyboard.press("ArrowRight")
+        page.keyboard.press("Escape")
+        for stars, picked in [((0, 1), files[:2]), ((2, 4), [*files[:3], files[4]])]:
+            for star in stars:
+                page.locator(".tile button").nth(star).click()
+            export(page)
+            made = sorted(animaflow("batch", "picks.toml", "-o", f"again-{len(picked)}", "--quality", "70"))
+            assert [pixels(file) for file in made] == [pixels(file) for file in picked]
+        page.locator(".tile button").nth(3).click()
+        export(page)
+        larger = sorted(animaflow(*shlex.split(page.locator("#advice").inner_text().partition("animaflow ")[2])))
+        assert [Image.open(file).width for file in larger] == [48, 48, 72, 48, 48]
+    config.unlink()
+
+
+def check_search(browser: Browser) -> None:
+    Path("search.txt").write_text("blue night sky --cfg 3\nred star --negative night --cfg 4")
+    animaflow("batch", "search.txt", "-o", "found", *QUICK)
+    Image.new("RGB", (8, 8)).save("found/scan.png")
+    animaflow("gallery", "found")
+    page = opened(browser, Path("found/gallery.html").resolve())
+    cases = [("night", "blue"), ("negative:night", "red"), ("cfg: 4", "red"), ("“night sky”", "blue"), ("scan", "scan")]
+    for query, caption in cases:
+        page.fill("#search", query)
+        expect(page.locator("#grid small")).to_have_text([re.compile(f"^{caption}")])
+    for query, hint in [("websites", "Words search the prompts"), ("demo", "Try model:demo")]:
+        page.fill("#search", query)
+        expect(page.locator("#grid .tile")).to_have_count(0)
+        expect(page.locator("#advice")).to_contain_text(hint)
+
+
+def check_keeping_the_place(browser: Browser, screenshots: Path | None) -> None:
+    folder = Path("many").resolve()
+    folder.mkdir()
+    for number in range(1, 3000):
+        Image.new("RGB", (8, 8), (number % 256, number // 12, 128)).save(folder / f"{number}.png")
+    lines = Image.new("RGBA", (64, 96))
+    ImageDraw.Draw(lines).ellipse((8, 8, 56, 88), outline="black", width=3)
+    lines.save(folder / f"0{'_line_art' * 12}.png")
+    animaflow("gallery", folder)
+    page = opened(browser, folder / "gallery.html")
+    page.emulate_media(color_scheme="dark")
+    art = Image.open(io.BytesIO(page.locator("#grid img").first.screenshot())).convert("L")
+    assert art.getpixel((art.width // 2, art.height // 2)) == 255, "black lines would not show"
+
+    page.evaluate("scrollTo(0, document.body.scrollHeight / 2)")
+    expect(page.locator("[alt='1500.png']")).to_be_attached()
+    name = page.evaluate("document.elementFromPoint(100, 200).alt")
+    for size in ["400", "48", "200"]:
+        page.fill("#size", size)
+        expect(page.locator("#grid small").first).to_be_visible(visible=size != "48")
+    picture = page.locator(f"[alt='{name}']")
+    expect(picture).to_be_in_viewport()
+    picture.click()
+    page.keyboard.press("p")
+    page.reload()
+    assert shown_file(page) == name
+    page.go_back()
+    expect(page.locator("#viewer")).to_be_hidden()
+    expect(picture).to_be_in_viewport()
+    page.reload()
+    expect(picture).to_be_in_viewport()
+
+    page.click("#only-picks")
+    (folder / "best").mkdir()
+    (folder / name).rename(folder / "best" / name)
+    animaflow("gallery", folder)
+    page.reload()
+    expect(page.locator("#grid small")).to_have_text([f"best/{name}"])
+
+    page = opened(browser, folder / "gallery.html", PHONE)
+    page.emulate_media(color_scheme="dark")
+    page.locator(".tile button").first.click()
+    page.click("#export")
+    expect(page.locator("#advice")).to_contain_text("line_art")
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE[0], "Export's note is too wide"
+    if screenshots:
+        page.screenshot(path=screenshots / "line-art-phone.png")
+
+
+def check_large_report(browser: Browser, screenshots: Path | None) -> None:
+    prompts = [f"{number} {'a very long and winding description, ' * 4}red star {number}" for number in range(8)]
+    Path("long.txt").write_text("\n".join(prompts))
+    Image.new("RGB", (16, 16), "teal").save("wanted.png")
+    quick = ["--model", "demo", "--size", "16x16", "--steps", "1", "--cfg", "1", "--prompts", "long.txt"]
+    animaflow("sweep", *quick, "--seed", "1..4", "--replace", "red", "--with", "blue", "-o", "large")
+    for side in ["--rows", "--columns"]:
+        animaflow("sweep", "-o", "large", "--report-only", side, "prompt")
+        for name, size in [("desktop", DESKTOP), ("phone", PHONE)]:
+            page = opened(browser, Path("large/report.html").resolve(), size)
+            page.fill("#size", "160")
+            grid = page.locator(".gallery")
+            grid.evaluate("grid => { grid.scrollTo(9999, 9999); scrollTo(0, grid.offsetTop + 150); }")
+            page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+            if screenshots:
+                page.screenshot(path=screenshots / f"large{side[1:]}-{name}.png")
+            for part in ["thead th", "tbody th", "img"]:
+                assert is_uncovered(grid.locator(part).last), f"{part} is covered on a {name}"
+
+    animaflow("sweep", "-o", "large", "--report-only", "--reference", "wanted.png")
+    Path("wanted.png").unlink()
+    page = opened(browser, moved("large") / "report.html")
+    page.fill("#search", "phrase:blue seed: 2")
+    expect(page.locator(".tile[data-card]:not(.dim)")).to_have_count(8)
+    page.locator(".tile[data-card]:not(.dim) a").first.click()
+    page.keyboard.press("r")
+    expect(page.locator("#badge")).to_have_text("reference")
+    shown = Image.open(io.BytesIO(page.locator("#full").screenshot())).convert("RGB")
+    assert shown.getpixel((shown.width // 2, shown.height // 2)) == (0, 128, 128)
 
 
 def check_report(browser: Browser) -> Path:
     axes = ["--sampler", "euler,guided_wls", "--steps", "2..10", "--rows", "sampler", "--columns", "steps"]
-    animaflow("sweep", HOSTILE[0], "--model", "demo", "--seed", "1", *axes, "-o", "study")
+    animaflow("sweep", HOSTILE[0], "--model", "demo", "--size", "32x32", "--seed", "1", *axes, "-o", "study")
     folder = moved("study")
-    with (folder / "results.csv").open(newline="") as table:
+    with (folder / "results.csv").open(newline="", encoding="utf-8-sig") as table:
         rows = {(row["sampler"], row["steps"]): row for row in csv.DictReader(table)}
+    assert ElementTree.parse(folder / "plots/ssim-passes.svg").getroot().tag == "{http://www.w3.org/2000/svg}svg"
     page = opened(browser, folder / "report.html")
     page.locator(".tile[data-reference] a").first.click()
     for key, place in [("ArrowUp", ("euler", "2")), ("ArrowRight", ("euler", "3")), ("ArrowDown", ("guided_wls", "3"))]:
@@ -144,6 +304,10 @@ def main() -> None:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         check_looks(browser, check_gallery(browser), 12, args.screenshots)
         check_looks(browser, check_report(browser), 18, args.screenshots)
+        check_search(browser)
+        check_keeping_the_place(browser, args.screenshots)
+        check_large_report(browser, args.screenshots)
+        check_remaking(browser)
     print("the gallery and the report work in Chromium")
 
 
