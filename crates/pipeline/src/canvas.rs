@@ -7,10 +7,10 @@ use animaflow_files::colour::Colours;
 use animaflow_files::pixels::{flatten, in_form_of};
 use animaflow_job::input::mask;
 use animaflow_job::options::values::{Margins, SIDES};
-use animaflow_job::{Hires, Rectangle, Start};
+use animaflow_job::{Rectangle, Start};
 use anyhow::Result;
 use image::imageops::FilterType;
-use image::{DynamicImage, GenericImage, GenericImageView, GrayImage, ImageBuffer, Luma, RgbImage, Rgba};
+use image::{DynamicImage, GenericImage, GenericImageView, GrayImage, ImageBuffer, Luma, Pixel, RgbImage, Rgba};
 
 const CELL: u32 = LATENT_SCALE as u32;
 /// Without `mask-blur`, a detail fades in over this share of its shorter side.
@@ -123,12 +123,9 @@ impl Sheet {
         self.cut(window, mask, (side(window.width), side(window.height)))
     }
 
-    /// One tile of a hires pass. It fades in over the tiles to its left and above it, which have been redrawn already.
+    /// One tile of a hires pass.
     pub fn tile(&self, tile: Rectangle) -> Result<Canvas> {
-        let level = |x, y| Luma([if x == 0 && tile.x > 0 || y == 0 && tile.y > 0 { 0 } else { u8::MAX }]);
-        let mut mask = GrayImage::from_fn(tile.width, tile.height, level);
-        mask::soften(&mut mask, Hires::overlap(tile.width.min(tile.height)) - 2);
-        self.cut(tile, mask, (tile.width, tile.height))
+        self.cut(tile, GrayImage::from_pixel(tile.width, tile.height, Luma([u8::MAX])), (tile.width, tile.height))
     }
 
     fn cut(&self, window: Rectangle, mask: GrayImage, size: (u32, u32)) -> Result<Canvas> {
@@ -182,6 +179,16 @@ impl Inpainting {
     }
 }
 
+/// Lays `part` over `whole` at `corner`. It fades in over all of what has been `filled` so far, to its left or above it.
+pub fn cross_fade(whole: &mut RgbImage, part: &RgbImage, corner: (u32, u32), filled: (u32, u32)) {
+    let share = |at: u32, overlap: u32| ((at + 1) as f32 / (overlap + 1) as f32).min(1.0);
+    for (x, y, new) in part.enumerate_pixels() {
+        let share = share(x, filled.0 - corner.0) * share(y, filled.1 - corner.1);
+        let blend = |old, new| (f32::from(old) * (1.0 - share) + f32::from(new) * share).round() as u8;
+        whole[(corner.0 + x, corner.1 + y)].apply2(new, blend);
+    }
+}
+
 /// A border that an editor added is one colour beneath its transparency, mostly black. It gets the nearest visible colour
 /// instead. What a mask editor hid is the picture itself, and stays.
 fn fill_blank(pixels: &mut ImageBuffer<Rgba<u16>, Vec<u16>>) {
@@ -210,4 +217,17 @@ fn is_within_a_cell(smaller: (u32, u32), larger: (u32, u32)) -> bool {
 
 fn resized(picture: RgbImage, (width, height): (u32, u32)) -> RgbImage {
     DynamicImage::from(picture).resize_exact(width, height, FilterType::Lanczos3).into_rgb8()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tiles_meet_in_an_even_ramp() {
+        let mut row = RgbImage::new(7, 1);
+        cross_fade(&mut row, &RgbImage::from_pixel(5, 1, [20; 3].into()), (0, 0), (0, 0));
+        cross_fade(&mut row, &RgbImage::from_pixel(5, 1, [100; 3].into()), (2, 0), (5, 0));
+        assert_eq!(Vec::from_iter(row.pixels().map(|pixel| pixel[0])), [20, 20, 40, 60, 80, 100, 100]);
+    }
 }

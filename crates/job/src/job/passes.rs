@@ -144,7 +144,7 @@ impl Hires {
     }
 
     /// The least that tiles of this length share with their neighbours.
-    pub fn overlap(length: u32) -> u32 {
+    fn overlap(length: u32) -> u32 {
         (length / 8).max(8)
     }
 }

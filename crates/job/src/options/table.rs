@@ -54,7 +54,7 @@ settings! {
         placeholder: "LEFT,TOP,RIGHT,BOTTOM";
     /// Enlarge by this factor or to this size, and refine
     Hires "hires" hires: Option<Option<Enlargement>> = values::hires, (Picture, FactorOrSize, Question);
-    /// How far that pass moves [default: 0.35]
+    /// How far that pass moves [default: 0.35; in tiles, 0.2]
     HiresDenoise "hires-denoise" hires_denoise: Option<f64> = values::share, (Picture, Number, Question),
         serves: &[Setting::Hires];
     /// That pass's steps [default: half of --steps]

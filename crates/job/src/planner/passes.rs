@@ -15,6 +15,8 @@ const CELL: u32 = LATENT_SCALE as u32;
 const DEFAULT_DENOISE: f64 = 0.6;
 const DEFAULT_DETAIL_DENOISE: f64 = 0.4;
 const DEFAULT_HIRES_DENOISE: f64 = 0.35;
+/// Each tile gets the whole prompt, and with more noise draws its subject again.
+const DEFAULT_TILE_DENOISE: f64 = 0.2;
 /// A picture of more pixels than this is taken for a photograph, and reduced to the most that Anima was trained on.
 const LARGEST_KEPT_AREA: f64 = 2048.0 * 2048.0;
 const TRAINED_AREA: f64 = 1536.0 * 1536.0;
@@ -79,10 +81,9 @@ fn remarks(job: &Job) -> Vec<String> {
             ));
         }
     }
-    if job.hires.as_ref().is_some_and(|hires| hires.tile.is_none()) && job.model.catalogue_name() == Some("demo") {
+    if job.hires.is_some() && job.model.catalogue_name() == Some("demo") {
         lines.push(
-            "the demo model has seen one size only, so its hires pass gives a poor picture; try --hires-tile 128"
-                .into(),
+            "the demo model has seen one size only, so its hires pass gives a poor picture; Anima's does not".into(),
         );
     }
     lines
@@ -147,7 +148,11 @@ fn hires(job: &Job, Resolved { options, continuation, .. }: &Resolved, locate: L
         height,
         tile,
         shortcut: continuation.shortcut.clone(),
-        denoise: options.hires_denoise.unwrap_or(DEFAULT_HIRES_DENOISE),
+        denoise: options.hires_denoise.unwrap_or(if tile.is_some() {
+            DEFAULT_TILE_DENOISE
+        } else {
+            DEFAULT_HIRES_DENOISE
+        }),
         steps: options.hires_steps.unwrap_or(job.steps().div_ceil(2)),
         factor: if let Enlargement::By(factor) = enlargement { Some(factor) } else { None },
     }))

@@ -3,11 +3,11 @@
 use animaflow_files::pixels::flatten;
 use animaflow_job::{Base, Hires, InputPicture, Job, Pass};
 use anyhow::{Context, Result};
-use image::DynamicImage;
+use image::{DynamicImage, RgbImage};
 
 use super::draw::Drawn;
 use super::{Engine, JobFiles};
-use crate::canvas::{Canvas, Sheet};
+use crate::canvas::{Canvas, Sheet, cross_fade};
 use crate::picture::Picture;
 
 impl Engine {
@@ -101,13 +101,23 @@ impl Engine {
         if tiles.len() == 1 {
             return Ok(vec![self.draw_on(sheet, &run, files, Some(canvas))?]);
         }
-        *sheet = Sheet::new(canvas.pixels.into(), None);
-        let mut runs = Vec::new();
-        for (tile, number) in tiles.into_iter().zip(0..) {
-            // With one seed, every tile would get the same grain.
-            let (run, canvas) = (run.clone().with_seed(run.seed.wrapping_add(number)), sheet.tile(tile)?);
-            runs.push(self.draw_on(sheet, &run, files, Some(canvas))?);
+        // Each tile starts from the enlarged picture itself, so that no overlap is denoised twice.
+        let (enlarged, mut runs) = (Sheet::new(canvas.pixels.into(), None), Vec::new());
+        let (mut whole, mut bottom) = (RgbImage::new(hires.width, hires.height), 0);
+        for row in tiles.chunk_by(|tile, next| tile.y == next.y) {
+            let (mut strip, mut right) = (RgbImage::new(hires.width, run.height), 0);
+            for &tile in row {
+                // With one seed, every tile would get the same grain.
+                let run = run.clone().with_seed(run.seed.wrapping_add(runs.len() as u64));
+                let (pixels, drawn) = self.draw(&run, files, Some(&enlarged.tile(tile)?))?;
+                cross_fade(&mut strip, &pixels, (tile.x, 0), (right, 0));
+                right = tile.x + tile.width;
+                runs.push(drawn);
+            }
+            cross_fade(&mut whole, &strip, (0, row[0].y), (0, bottom));
+            bottom = row[0].y + run.height;
         }
+        *sheet = Sheet::new(whole.into(), None);
         Ok(runs)
     }
 
