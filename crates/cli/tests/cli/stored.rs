@@ -66,6 +66,15 @@ fn a_picture_of_format_1_is_drawn_again() {
     assert_same_but_for_rounding(&sandbox, "again.png", "batch/named.png");
 }
 
+#[test]
+fn a_hires_a_mask_and_a_detail_of_format_2_are_drawn_again() {
+    let sandbox = with_stored_folders(2);
+    for name in ["passes/hires.png", "passes/masked.png", "passes/detail.png"] {
+        sandbox.run(&["generate", "--from", name, "-o", "again.png", "--overwrite"]);
+        assert_same_but_for_rounding(&sandbox, "again.png", name);
+    }
+}
+
 /// The stored pictures were drawn by one kind of processor.
 fn assert_same_but_for_rounding(sandbox: &Sandbox, new: &str, stored: &str) {
     let (new, stored) = (sandbox.pixels(new), sandbox.pixels(stored));
