@@ -37,7 +37,7 @@ fn a_detail_keeps_the_first_prompt_and_the_hires_and_can_be_enlarged_again() {
     assert!(info.contains("then            detail") && info.contains("  prompt        a yellow star"), "{info}");
 
     let larger = sandbox.answer("generate --from fixed.png --hires 1.5 --hires-denoise 0.05 -o larger.png");
-    assert_eq!((&larger["passes"], &larger["width"]), (&json!(["draw", "hires", "detail", "hires"]), &json!(72)));
+    assert_eq!((&larger["history"], &larger["width"]), (&json!(["draw", "hires", "detail", "hires"]), &json!(72)));
     assert_eq!(larger["prompt"], "a red circle");
     // Taking the last pass back gives the picture before it.
     let first = sandbox.pixels("a.png");
@@ -64,7 +64,7 @@ fn a_chain_of_passes_is_repeated_from_its_last_picture_alone() {
     (1..=5).for_each(|step| fs::remove_file(sandbox.path(&format!("{step}.png"))).unwrap());
     sandbox.run(&words("convert last.png --format jpg"));
     let again = sandbox.answer("generate --from last.png -o again.png");
-    assert_eq!(again["passes"], json!(["draw", "hires", "repaint", "detail", "outpaint", "upscale"]));
+    assert_eq!(again["history"], json!(["draw", "hires", "repaint", "detail", "outpaint", "upscale"]));
     sandbox.feed(&words("batch - -o out"), "--from last.jpg -o again.png");
     sandbox.feed(&words("interactive"), "--from again.png -o typed.png");
     let last = sandbox.pixels("last.png");
@@ -175,7 +175,7 @@ fn a_session_saves_the_picture_that_it_has_finished() {
     let finished = ["", "--no-metadata", "--format jpg"].map(|flag| {
         let start = format!("interactive --model demo --size 32x32 --steps 2 --seed 1 --json --overwrite {flag}");
         let answers = objects(&sandbox.feed(&words(&start), lines).0);
-        assert_eq!(answers[4]["passes"], json!(["draw", "detail", "hires", "detail"]), "{flag}");
+        assert_eq!(answers[4]["history"], json!(["draw", "detail", "hires", "detail"]), "{flag}");
         assert_eq!([&answers[3]["path"], &answers[5]["path"]], ["final.png", "the end.png"]);
         if flag.is_empty() {
             assert!(sandbox.pixels("final.png") == sandbox.pixels(answers[2]["path"].as_str().unwrap()));
