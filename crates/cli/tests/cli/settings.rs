@@ -18,7 +18,7 @@ const CHANGES: &[(&str, &str, &str)] = &[
     ("mask", "--image a.png --denoise 1", "--image a.png --mask mask.png"),
     ("mask-blur", "--image a.png --mask mask.png", "--image a.png --mask mask.png --mask-blur 3"),
     ("detail", "--image a.png --detail 2,2,8,8", "--image a.png --detail 4,4,8,8"),
-    ("outpaint", "--image a.png --outpaint 8", "--image a.png --outpaint 16"),
+    ("outpaint", "--image a.png --outpaint 8,0,0,0", "--image a.png --outpaint 0,0,8,0"),
     ("hires-tile", "--hires 6", "--hires 6 --hires-tile 64"),
     ("hires", "", "--hires 2"),
     ("hires-denoise", "--hires 2", "--hires 2 --hires-denoise 0.8"),
