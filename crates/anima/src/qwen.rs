@@ -13,7 +13,7 @@ const ROPE_BASE: f64 = 1e6;
 pub struct Qwen {
     backend: Backend,
     embed_tokens: HostTensor,
-    layers: Vec<Layer>,
+    layers: Vec<DecoderLayer>,
     norm: Tensor,
 }
 
@@ -24,7 +24,7 @@ impl Qwen {
         Ok(Self {
             backend: backend.clone(),
             embed_tokens: scope.host("embed_tokens.weight")?,
-            layers: scope.each("layers").map(|layer| Layer::load(&layer)).collect::<Result<_>>()?,
+            layers: scope.each("layers").map(|layer| DecoderLayer::load(&layer)).collect::<Result<_>>()?,
             norm: scope.vector("norm.weight")?,
         })
     }
@@ -37,7 +37,7 @@ impl Qwen {
     }
 }
 
-struct Layer {
+struct DecoderLayer {
     input_layernorm: Tensor,
     self_attn: SelfAttention,
     post_attention_layernorm: Tensor,
@@ -45,7 +45,7 @@ struct Layer {
     down: Linear,
 }
 
-impl Layer {
+impl DecoderLayer {
     fn load(scope: &Scope) -> Result<Self> {
         Ok(Self {
             input_layernorm: scope.vector("input_layernorm.weight")?,

@@ -19,7 +19,7 @@ const WORD: &str =
 const BYTE_TOKENS: usize = 256;
 
 #[derive(Deserialize)]
-struct Config {
+struct TokenizerConfig {
     added_tokens_decoder: BTreeMap<u32, AddedToken>,
 }
 
@@ -36,7 +36,7 @@ pub fn load(vocabulary: &Path) -> Result<Tokenizer> {
     let mut tokenizer = Tokenizer::new(model);
     tokenizer.with_normalizer(Some(NFC)).map_err(Error::from_boxed)?.with_pre_tokenizer(Some(Sequence::new(steps)));
 
-    let read_config = || -> Result<Config> {
+    let read_config = || -> Result<TokenizerConfig> {
         Ok(serde_json::from_slice(&std::fs::read(vocabulary.with_file_name("tokenizer_config.json"))?)?)
     };
     let added = read_config().context("cannot read the tokenizer_config.json beside it")?.added_tokens_decoder;

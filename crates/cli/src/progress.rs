@@ -21,7 +21,7 @@ const LOG_SECONDS: [u64; 2] = [10, 30];
 #[derive(Default)]
 pub struct Progress {
     bars: MultiProgress,
-    state: Mutex<State>,
+    state: Mutex<Shown>,
     /// What removes the preview, which stands between the last line and the bars.
     eraser: Mutex<String>,
     /// Set during work that Ctrl-C cancels.
@@ -29,7 +29,7 @@ pub struct Progress {
 }
 
 #[derive(Default)]
-struct State {
+struct Shown {
     pictures: Option<Meter>,
     activity: Option<Meter>,
     notices: Notices,
@@ -94,7 +94,7 @@ impl Progress {
         state.notices.take_counts().iter().for_each(|line| self.message(line));
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, Shown> {
         lock(&self.state)
     }
 
@@ -133,7 +133,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl State {
+impl Shown {
     /// The line for a log, if one is due.
     fn log(&mut self, now: Instant) -> Option<String> {
         let [first, later] = LOG_SECONDS.map(|seconds| now + Duration::from_secs(seconds));

@@ -7,15 +7,17 @@ use animaflow_anima::Part;
 use bytesize::ByteSize;
 use serde::{Deserialize, Deserializer};
 
-use super::demo::DEMO;
-use super::{Hub, HubFile, Location, ModelFiles};
+use crate::demo::DEMO;
+use crate::hub::{Hub, HubFile};
+use crate::location::Location;
+use crate::roles::ModelFiles;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Catalogue {
     default: String,
     #[serde(rename = "model")]
-    pub entries: Vec<Entry>,
+    pub entries: Vec<CatalogueEntry>,
     pub text_encoder: HubFile,
     pub vae: HubFile,
     pub qwen_tokenizer: HubFile,
@@ -24,7 +26,7 @@ pub struct Catalogue {
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Entry {
+pub struct CatalogueEntry {
     pub name: String,
     #[serde(default)]
     pub aliases: Vec<String>,
@@ -50,7 +52,7 @@ pub fn catalogue() -> &'static Catalogue {
     &BUILT_IN
 }
 
-impl Entry {
+impl CatalogueEntry {
     pub(crate) fn names(&self) -> impl Iterator<Item = &String> {
         std::iter::once(&self.name).chain(&self.aliases)
     }
@@ -100,16 +102,16 @@ impl Entry {
 }
 
 impl Catalogue {
-    pub fn default_entry(&self) -> &Entry {
+    pub fn default_entry(&self) -> &CatalogueEntry {
         self.named(&self.default).expect("the catalogue lists its default")
     }
 
-    pub fn named(&self, name: &str) -> Option<&Entry> {
+    pub fn named(&self, name: &str) -> Option<&CatalogueEntry> {
         self.entries.iter().find(|entry| entry.names().any(|known| known.eq_ignore_ascii_case(name)))
     }
 
     /// Where an entry's files come from.
-    pub(crate) fn locations(&self, entry: &Entry) -> ModelFiles<Location> {
+    pub(crate) fn locations(&self, entry: &CatalogueEntry) -> ModelFiles<Location> {
         let Some(dit) = &entry.dit else { return DEMO.map(|source| Location::Local(source.clone())) };
         let Self { text_encoder, vae, qwen_tokenizer, t5_tokenizer, .. } = self;
         ModelFiles { dit, text_encoder, vae, qwen_tokenizer, t5_tokenizer }.map(|&file| Location::Hub(file.clone()))
@@ -131,7 +133,7 @@ impl Catalogue {
     }
 
     /// Everything that an entry needs from the hub.
-    pub fn downloads(&self, entry: &Entry) -> Vec<HubFile> {
+    pub fn downloads(&self, entry: &CatalogueEntry) -> Vec<HubFile> {
         self.locations(entry).each().filter_map(Location::hub_file).cloned().collect()
     }
 }

@@ -2,7 +2,7 @@
 
 use animaflow_anima::Source;
 
-use super::ModelFiles;
+use crate::roles::ModelFiles;
 
 macro_rules! embedded {
     ($file:literal) => {

@@ -2,7 +2,7 @@
 
 use animaflow_anima::{Source, Weights};
 
-use super::{Catalogue, Entry, Model, catalogue};
+use crate::catalogue::{Catalogue, CatalogueEntry, catalogue};
 
 /// Where ModelSpec, kohya's trainer and GGUF state what a model is, or what it was made from.
 const IDENTITY_KEYS: [&str; 12] = [
@@ -22,7 +22,7 @@ const IDENTITY_KEYS: [&str; 12] = [
 /// Where they state the SHA-256 of the file that it was made from.
 const HASH_KEYS: [&str; 2] = ["ss_new_sd_model_hash", "modelspec.hash_sha256"];
 
-pub(crate) fn turbo(catalogue: &Catalogue) -> &Entry {
+pub(crate) fn turbo(catalogue: &Catalogue) -> &CatalogueEntry {
     catalogue.named("turbo").expect("the catalogue lists Turbo")
 }
 
@@ -34,7 +34,7 @@ pub(crate) fn says_it_is_turbo(dit: &Source) -> bool {
 }
 
 /// Not in a folder's name, nor as in `non-turbo` or `turbofan`.
-fn mentions_turbo(text: &str) -> bool {
+pub(crate) fn mentions_turbo(text: &str) -> bool {
     let name = text.rsplit(['/', '\\']).next().unwrap_or_default();
     let mut spaced = String::new();
     for (letter, before) in name.chars().zip(" ".chars().chain(name.chars())) {
@@ -44,17 +44,6 @@ fn mentions_turbo(text: &str) -> bool {
     let words: Vec<_> = spaced.split(|letter: char| !letter.is_alphabetic()).filter(|word| !word.is_empty()).collect();
     let is_denied = |at: usize| at > 0 && ["non", "no", "not", "de", "un", "without"].contains(&words[at - 1]);
     (0..words.len()).any(|at| ["turbo", "animaturbo", "turbov"].contains(&words[at]) && !is_denied(at))
-}
-
-impl Model {
-    /// For a job with guidance: how to get Turbo's settings, if the name of a file suggests that it needs them.
-    pub fn turbo_advice(&self, lora_names: impl Iterator<Item = String>) -> Option<String> {
-        let mut names = std::iter::once(self.name.clone()).chain(lora_names);
-        let name = names.find(|name| self.distilled.is_empty() && mentions_turbo(name))?;
-        let options = turbo(catalogue()).distilled.iter().map(|(key, value)| format!("--{key} {value}"));
-        let options = options.collect::<Vec<_>>().join(" ");
-        Some(format!("{name} is named like a Turbo model; if it is one, give {options}, as --model turbo has"))
-    }
 }
 
 #[cfg(test)]

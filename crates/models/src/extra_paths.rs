@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use yaml_rust2::parser::{Event, Parser};
 use yaml_rust2::{Yaml, YamlLoader};
 
-use super::folder::{Folder, installations};
+use crate::folder::{Folder, installations};
 
 const FILE_NAME: &str = "extra_model_paths.yaml";
 const MAX_MIB: u64 = 1;

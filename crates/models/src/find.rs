@@ -6,10 +6,16 @@ use animaflow_files::naming::expand_home;
 use animaflow_files::{BadInput, Blame, bad_input, did_you_mean};
 use anyhow::{Context, Result};
 
-use super::folder::{Folder, tokenizer_in};
-use super::search::Search;
-use super::{Entry, HubFile, Kind, Library, Location, Model, ModelChoice, distilled, extra_paths};
+use crate::catalogue::{Catalogue, CatalogueEntry, catalogue};
+use crate::folder::{Folder, Kind, tokenizer_in};
+use crate::hub::{Hub, HubFile};
+use crate::library::Library;
+use crate::location::Location;
+use crate::model::{Model, ModelChoice};
+use crate::observer::Observer;
+use crate::search::Search;
 use crate::stamps::Stamps;
+use crate::{distilled, extra_paths};
 
 const QWEN_FILES: &[&str] = &["qwen.json", "tokenizer/tokenizer.json", "qwen25_tokenizer/vocab.json"];
 const T5_FILES: &[&str] = &["t5.json", "t5_tokenizer/tokenizer.json"];
@@ -27,8 +33,19 @@ impl std::fmt::Display for PartOption {
     }
 }
 
+impl Model {
+    /// Checks the headers of the files that are on this machine. Downloads nothing.
+    pub fn find(choice: &ModelChoice, observer: &dyn Observer) -> Result<Self> {
+        Self::find_in(catalogue(), &Hub::from_env(), choice, observer)
+    }
+
+    pub fn find_in(catalogue: &Catalogue, hub: &Hub, choice: &ModelChoice, observer: &dyn Observer) -> Result<Self> {
+        Search { catalogue, hub, observer }.model(choice)
+    }
+}
+
 impl<'a> Search<'a> {
-    pub fn model(&self, choice: &ModelChoice) -> Result<Model> {
+    fn model(&self, choice: &ModelChoice) -> Result<Model> {
         let mut library = Library::open(choice.model.as_deref(), &choice.folders, self.observer)?;
         let named = choice.model.as_deref().and_then(|text| self.catalogue.named(text));
         let dit = self.dit(choice, named, &library)?;
@@ -96,7 +113,7 @@ impl<'a> Search<'a> {
         })
     }
 
-    fn dit(&self, choice: &ModelChoice, named: Option<&Entry>, library: &Library) -> Result<Location> {
+    fn dit(&self, choice: &ModelChoice, named: Option<&CatalogueEntry>, library: &Library) -> Result<Location> {
         let file = choice.model.as_deref().filter(|_| named.is_none() && library.own.is_empty());
         let file = file.map(|text| self.model_file(text, library)).transpose()?;
         if let Some(dit) = choice.dit.as_deref().map(|text| self.given(text, Part::Dit, library)).transpose()?.or(file)
@@ -131,7 +148,7 @@ impl<'a> Search<'a> {
             return self.given(text, Part::Dit, library);
         }
         let entries = &self.catalogue.entries;
-        let known = entries.iter().flat_map(Entry::names).cloned().chain(library.names(kind)?);
+        let known = entries.iter().flat_map(CatalogueEntry::names).cloned().chain(library.names(kind)?);
         let advice = did_you_mean(text, known).unwrap_or_else(|| {
             let names: Vec<_> = entries.iter().map(|entry| entry.name.as_str()).collect();
             format!("give --model a path, hf:OWNER/REPO/PATH or one of {}", names.join(", "))
@@ -153,7 +170,7 @@ impl<'a> Search<'a> {
         })
     }
 
-    fn entry_of(&self, dit: &Location) -> Result<Option<&'a Entry>> {
+    fn entry_of(&self, dit: &Location) -> Result<Option<&'a CatalogueEntry>> {
         let copied = dit.path().map(|path| self.recognise(path, Part::Dit)).transpose()?.flatten();
         let official = copied.map_or_else(|| dit.clone(), |file| Location::Hub(file.clone()));
         Ok(self.catalogue.entries.iter().find(|entry| self.catalogue.locations(entry).dit == official))

@@ -61,7 +61,7 @@ impl Kind {
 }
 
 #[derive(Clone, Debug)]
-pub struct Found {
+pub struct ListedFile {
     pub path: PathBuf,
     /// The path from the kind's own folder on, such as `styles/ink.safetensors`.
     pub name: PathBuf,
@@ -73,7 +73,7 @@ pub(crate) struct Folder {
     pub path: PathBuf,
     /// The list: each folder, after the name that it would have in a `models` folder.
     stand_ins: Option<Vec<(String, PathBuf)>>,
-    listed: Mutex<HashMap<Kind, Arc<[Found]>>>,
+    listed: Mutex<HashMap<Kind, Arc<[ListedFile]>>>,
 }
 
 impl Folder {
@@ -108,7 +108,7 @@ impl Folder {
     }
 
     /// Every file in the places where `kind` is kept. They are read once, until [`forget`](Self::forget).
-    pub fn files(&self, kind: Kind) -> Result<Arc<[Found]>> {
+    pub fn files(&self, kind: Kind) -> Result<Arc<[ListedFile]>> {
         let mut listed = self.listed.lock().unwrap_or_else(PoisonError::into_inner);
         let files = listed.get(&kind).cloned().map_or_else(|| self.list(kind), Ok)?;
         listed.insert(kind, files.clone());
@@ -124,7 +124,7 @@ impl Folder {
         self.listed.lock().unwrap_or_else(PoisonError::into_inner).clear();
     }
 
-    fn list(&self, kind: Kind) -> Result<Arc<[Found]>> {
+    fn list(&self, kind: Kind) -> Result<Arc<[ListedFile]>> {
         let (subfolders, loose): (Vec<_>, Vec<_>) = match &self.stand_ins {
             Some(list) => {
                 (list.iter().filter(|(name, _)| kind.is_kept_in(name)).map(|it| it.1.clone()).collect(), vec![])
@@ -132,14 +132,14 @@ impl Folder {
             None => children(&self.path).into_iter().partition(|child| is_subfolder_for(kind, child)),
         };
         let loose = loose.into_iter().filter(|_| matches!(kind, Kind::Network(_)));
-        let mut files: Vec<_> = loose.map(|path| Found { name: file_name(&path).into(), path }).collect();
+        let mut files: Vec<_> = loose.map(|path| ListedFile { name: file_name(&path).into(), path }).collect();
         for subfolder in subfolders {
             let walk = WalkDir::new(&subfolder).follow_links(true).max_depth(MAX_DEPTH).sort_by_file_name();
             for entry in walk.into_iter().filter_entry(|entry| entry.depth() == 0 || !is_hidden(entry.path())) {
                 // A link to a drive that is not mounted stays in the list, so that it can be reported.
                 let path = entry.map_or_else(|error| error.path().map(Path::to_owned), |entry| Some(entry.into_path()));
                 files.extend(
-                    path.and_then(|path| Some(Found { name: path.strip_prefix(&subfolder).ok()?.into(), path })),
+                    path.and_then(|path| Some(ListedFile { name: path.strip_prefix(&subfolder).ok()?.into(), path })),
                 );
                 if files.len() > MAX_ENTRIES {
                     let flag = kind.noun_and_flag().1;

@@ -4,19 +4,19 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use animaflow_anima::Source;
 use animaflow_files::disk;
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use sha1::Sha1;
 use sha2::{Digest, Sha256};
 
-use super::Hub;
-use crate::{Event, Observer, Silent, stamps};
+use crate::observer::{Event, Observer, Silent};
+use crate::stamps::stamp;
 
 const RECORD_VERSION: u32 = 2;
-const CHUNK: usize = 1 << 20;
+const CHUNK: u64 = 1 << 20;
 
 /// The hub names a large file by its SHA-256, and a small one by its id in git.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,146 +36,74 @@ impl Algorithm {
             .find_map(|(length, algorithm)| (hexadecimal && digest.len() == length).then_some(algorithm))
     }
 
-    /// Reads the whole file, and tells `progress` how far it is.
-    pub fn digest(self, path: &Path, progress: impl FnMut(u64)) -> io::Result<String> {
-        let mut file = File::open(path)?;
-        match self {
-            Self::Sha256 => stream(Sha256::new(), file, progress),
-            Self::AfterHeader => {
-                skip_header(&mut file)?;
-                stream(Sha256::new(), file, progress)
-            }
-            Self::GitBlob => {
-                stream(Sha1::new_with_prefix(format!("blob {}\0", file.metadata()?.len())), file, progress)
-            }
-        }
-    }
-}
-
-fn skip_header(file: &mut impl Read) -> io::Result<()> {
-    let mut length = [0; size_of::<u64>()];
-    file.read_exact(&mut length)?;
-    io::copy(&mut file.take(u64::from_le_bytes(length)), &mut io::sink()).map(drop)
-}
-
-fn stream(mut hasher: impl Digest, mut file: File, mut progress: impl FnMut(u64)) -> io::Result<String> {
-    let (mut chunk, mut done) = (vec![0; CHUNK], 0);
-    loop {
-        match file.read(&mut chunk) {
-            Ok(0) => return Ok(hex::encode(hasher.finalize())),
-            Ok(length) => {
-                hasher.update(&chunk[..length]);
-                done += length as u64;
-                progress(done);
-            }
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) => return Err(error),
-        }
-    }
-}
-
-/// One state of one file. A hash holds for as long as the stamp stays the same.
-#[derive(PartialEq)]
-struct Stamp {
-    record_name: String,
-    state: String,
-    size: u64,
-}
-
-impl Stamp {
-    fn take(path: &Path, algorithm: Algorithm) -> io::Result<Self> {
-        let path = path.canonicalize()?;
-        Ok(Self {
-            record_name: hex::encode(Sha256::digest(format!("{algorithm:?} {path:?}"))),
-            state: format!("{RECORD_VERSION} {} ", stamps::stamp(&path)?),
-            size: path.metadata()?.len(),
-        })
-    }
-}
-
-/// Folders of remembered hashes. The first that can be written takes new ones.
-#[derive(Clone, Debug)]
-pub(crate) struct Records(pub Vec<PathBuf>);
-
-impl Records {
-    fn recall(&self, stamp: &Stamp, algorithm: Algorithm) -> Option<String> {
-        self.0.iter().find_map(|folder| {
-            let record = fs::read_to_string(folder.join(&stamp.record_name)).ok()?;
-            let digest = record.strip_prefix(&stamp.state)?;
-            let looks_like = if algorithm == Algorithm::AfterHeader { Algorithm::Sha256 } else { algorithm };
-            (Algorithm::of(digest) == Some(looks_like)).then(|| digest.to_owned())
-        })
-    }
-
-    /// Failure costs only time: the file is hashed again by the next run.
-    fn keep(&self, stamp: &Stamp, digest: &str) {
-        let record = format!("{}{digest}", stamp.state);
-        self.0.iter().find(|folder| disk::replace(&folder.join(&stamp.record_name), record.as_bytes()).is_ok());
-    }
-
-    /// Remembers a digest that the caller has just checked.
-    pub fn remember(&self, path: &Path, digest: &str) {
-        if let Some(stamp) = Algorithm::of(digest).and_then(|algorithm| Stamp::take(path, algorithm).ok()) {
-            self.keep(&stamp, digest);
-        }
-    }
-
-    pub fn hash(&self, path: &Path, algorithm: Algorithm) -> FileHash {
-        let unreadable = format!("cannot read {}", path.display());
-        let stamp = match Stamp::take(path, algorithm) {
-            Ok(stamp) => stamp,
-            Err(error) => return FileHash::finished(Err(format!("{unreadable}: {error}"))),
+    /// Reads the whole file, and shows how far it is as `checking NAME`.
+    pub fn digest(self, source: &Source, name: &str, observer: &dyn Observer) -> io::Result<String> {
+        let (total, mut input): (u64, Box<dyn Read>) = match source {
+            Source::File(path) => (path.metadata()?.len(), Box::new(File::open(path)?)),
+            Source::Embedded { bytes, .. } => (bytes.len() as u64, Box::new(*bytes)),
         };
-        if let Some(digest) = self.recall(&stamp, algorithm) {
-            return FileHash::finished(Ok(digest));
+        let (name, mut done) = (&format!("checking {name}"), 0);
+        if self == Self::AfterHeader {
+            let mut length = [0; size_of::<u64>()];
+            input.read_exact(&mut length)?;
+            done = length.len() as u64 + io::copy(&mut (&mut input).take(u64::from_le_bytes(length)), &mut io::sink())?;
         }
-        let (records, path) = (self.clone(), path.to_owned());
-        FileHash::shared(format!("{} {}", stamp.record_name, stamp.state), stamp.size, move |hash| {
-            let digest = algorithm.digest(&path, |done| hash.update(|state| state.done = done)).context(unreadable)?;
-            let unchanged = Stamp::take(&path, algorithm).is_ok_and(|after| after == stamp);
-            anyhow::ensure!(unchanged, "{} changed while it was read; run again once it is complete", path.display());
-            records.keep(&stamp, &digest);
-            Ok(digest)
-        })
+        let advance = |bytes: usize| {
+            done += bytes as u64;
+            // A file of one chunk is over before a bar could be seen.
+            if total > CHUNK {
+                observer.event(Event::Transfer { name, done, total });
+            }
+        };
+        match self {
+            Self::Sha256 | Self::AfterHeader => stream(Sha256::new(), input, advance),
+            Self::GitBlob => stream(Sha1::new_with_prefix(format!("blob {total}\0")), input, advance),
+        }
     }
 }
 
-/// A file's SHA-256, which may still be on its way.
-#[derive(Clone, Debug, Default)]
-pub struct FileHash(Arc<(Mutex<State>, Condvar)>);
-
-#[derive(Clone, Debug, Default)]
-struct State {
-    done: u64,
-    total: u64,
-    result: Option<Result<String, String>>,
+fn stream(mut hasher: impl Digest, mut input: impl Read, mut advance: impl FnMut(usize)) -> io::Result<String> {
+    let mut chunk = Vec::new();
+    while (&mut input).take(CHUNK).read_to_end(&mut chunk)? > 0 {
+        hasher.update(&chunk);
+        advance(chunk.len());
+        chunk.clear();
+    }
+    Ok(hex::encode(hasher.finalize()))
 }
+
+/// The hash of a file as it was when this was made. The first thread to ask computes it, and others wait for that one.
+#[derive(Clone, Debug)]
+pub struct FileHash {
+    source: Source,
+    algorithm: Algorithm,
+    /// The file's [`stamp`]. What is built in, or cannot be read, has none.
+    stamp: Option<String>,
+    /// Where hashes are remembered between runs. The first folder that can be written takes new ones.
+    folders: Vec<PathBuf>,
+    digest: SharedDigest,
+}
+
+type SharedDigest = Arc<OnceLock<Result<String, String>>>;
 
 impl FileHash {
-    pub fn start(source: &Source) -> Self {
-        Self::start_in(&Hub::from_env(), source)
+    pub(crate) fn new(source: Source, algorithm: Algorithm, folders: Vec<PathBuf>) -> Self {
+        static KNOWN: Mutex<BTreeMap<String, SharedDigest>> = Mutex::new(BTreeMap::new());
+        let stamp = source.path().and_then(|path| stamp(path).ok());
+        let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+        let digest = known.entry(format!("{algorithm:?} {stamp:?} {source}")).or_default();
+        if digest.get().is_some_and(Result::is_err) {
+            *digest = SharedDigest::default();
+        }
+        Self { source, algorithm, stamp, folders, digest: digest.clone() }
     }
 
-    /// Remembers the hash beside the cache of `hub`.
-    pub fn start_in(hub: &Hub, source: &Source) -> Self {
-        match source {
-            Source::File(path) => hub.records().hash(path, Algorithm::Sha256),
-            &Source::Embedded { bytes, .. } => {
-                Self::shared(format!("{:p} {}", bytes.as_ptr(), bytes.len()), 0, move |_| {
-                    Ok(hex::encode(Sha256::digest(bytes)))
-                })
-            }
+    pub(crate) fn in_background(self) -> Self {
+        if self.digest.get().is_none() {
+            let worker = self.clone();
+            std::thread::spawn(move || worker.wait());
         }
-    }
-
-    /// The SHA-256 of what follows a safetensors file's header.
-    pub fn start_after_header(source: &Source) -> Self {
-        match source {
-            Source::File(path) => Hub::from_env().records().hash(path, Algorithm::AfterHeader),
-            &Source::Embedded { mut bytes, .. } => Self::finished(
-                skip_header(&mut bytes).map(|()| hex::encode(Sha256::digest(bytes))).map_err(|error| error.to_string()),
-            ),
-        }
+        self
     }
 
     /// The hash in lower-case hexadecimal.
@@ -183,55 +111,39 @@ impl FileHash {
         self.wait_showing("", &Silent)
     }
 
-    pub(crate) fn wait_showing(&self, file_name: &str, observer: &dyn Observer) -> Result<String> {
-        let name = &format!("checking {file_name}");
-        let mut shown = 0;
-        loop {
-            let is_old = |state: &mut State| state.result.is_none() && state.done == shown;
-            let State { done, total, result } =
-                self.0.1.wait_while(self.state(), is_old).unwrap_or_else(PoisonError::into_inner).clone();
-            let done = if result.is_some() { total } else { done };
-            // A file of one chunk is over before a bar could be seen.
-            if done != shown && done <= total && total > CHUNK as u64 && (shown > 0 || done < total) {
-                observer.event(Event::Transfer { name, done, total });
-            }
-            shown = done;
-            if let Some(result) = result {
-                return result.map_err(|message| anyhow!(message));
-            }
-        }
+    pub(crate) fn wait_showing(&self, name: &str, observer: &dyn Observer) -> Result<String> {
+        let digest = || self.recall().map_or_else(|| self.compute(name, observer), Ok);
+        self.digest.get_or_init(|| digest().map_err(|error| format!("{error:#}"))).clone().map_err(|line| anyhow!(line))
     }
 
-    fn finished(result: Result<String, String>) -> Self {
-        let hash = Self::default();
-        hash.update(|state| state.result = Some(result));
-        hash
+    fn compute(&self, name: &str, observer: &dyn Observer) -> Result<String> {
+        let source = &self.source;
+        let digest = self.algorithm.digest(source, name, observer).with_context(|| format!("cannot read {source}"))?;
+        let is_unchanged = source.path().and_then(|path| stamp(path).ok()) == self.stamp;
+        ensure!(is_unchanged, "{source} changed while it was read; run again once it is complete");
+        self.remember(&digest);
+        Ok(digest)
     }
 
-    /// Joins the work on `key`, or starts it.
-    fn shared(key: String, total: u64, work: impl FnOnce(&Self) -> Result<String> + Send + 'static) -> Self {
-        static STARTED: Mutex<BTreeMap<String, FileHash>> = Mutex::new(BTreeMap::new());
-        let mut started = STARTED.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(hash) = started.get(&key).filter(|hash| !matches!(hash.state().result, Some(Err(_)))) {
-            return hash.clone();
-        }
-        let hash = Self::default();
-        hash.update(|state| state.total = total);
-        started.insert(key, hash.clone());
-        let worker = hash.clone();
-        std::thread::spawn(move || {
-            let result = work(&worker).map_err(|error| format!("{error:#}"));
-            worker.update(|state| state.result = Some(result));
-        });
-        hash
+    /// The name of the file that remembers this hash, and the text that stands before the digest in it.
+    fn record(&self) -> Option<(String, String)> {
+        let path = self.source.path().map(Path::canonicalize)?.ok()?;
+        let name = hex::encode(Sha256::digest(format!("{:?} {path:?}", self.algorithm)));
+        Some((name, format!("{RECORD_VERSION} {} ", self.stamp.as_ref()?)))
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
+    fn recall(&self) -> Option<String> {
+        let (name, start) = self.record()?;
+        let looks_like = if self.algorithm == Algorithm::AfterHeader { Algorithm::Sha256 } else { self.algorithm };
+        let records = self.folders.iter().flat_map(|folder| fs::read_to_string(folder.join(&name)));
+        let mut digests = records.filter_map(|record| record.strip_prefix(&start).map(str::to_owned));
+        digests.find(|digest| Algorithm::of(digest) == Some(looks_like))
     }
 
-    fn update(&self, change: impl FnOnce(&mut State)) {
-        change(&mut self.state());
-        self.0.1.notify_all();
+    /// Failure costs only time: the file is hashed again by the next run.
+    pub(crate) fn remember(&self, digest: &str) {
+        let Some((name, start)) = self.record() else { return };
+        let record = start + digest;
+        self.folders.iter().find(|folder| disk::replace(&folder.join(&name), record.as_bytes()).is_ok());
     }
 }

@@ -8,7 +8,10 @@ use animaflow_files::message;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::{Found, Hub, HubFile, Kind, Library, catalogue};
+use crate::catalogue::catalogue;
+use crate::folder::{Kind, ListedFile};
+use crate::hub::{Hub, HubFile};
+use crate::library::Library;
 
 /// Where ModelSpec and the trainers put them.
 const TRIGGER_KEYS: [&str; 5] =
@@ -16,7 +19,7 @@ const TRIGGER_KEYS: [&str; 5] =
 const MOST_TAGS: usize = 5;
 
 #[derive(Serialize)]
-pub struct Item {
+pub struct InventoryItem {
     /// `checkpoint` or `lora`.
     pub kind: &'static str,
     /// What `--model` or `--lora` takes.
@@ -32,8 +35,8 @@ pub struct Item {
 
 impl Library {
     /// It reads only headers.
-    pub fn inventory(&self, hub: &Hub) -> Result<Vec<Item>> {
-        let source = |found: &Found| Source::File(found.path.clone());
+    pub fn inventory(&self, hub: &Hub) -> Result<Vec<InventoryItem>> {
+        let source = |found: &ListedFile| Source::File(found.path.clone());
         let cached = |files: Vec<&HubFile>| {
             Vec::from_iter(files.into_iter().filter_map(|file| hub.cached(file)).map(Source::File))
         };
@@ -45,7 +48,7 @@ impl Library {
             if parts.is_empty() || parts.contains(&Part::Dit) {
                 encoders.push(source(found));
                 let opened = Weights::open(&source(found), Part::Dit).map(|dit| dits.push(dit));
-                items.push(Item::new("checkpoint", found, Some(opened)));
+                items.push(InventoryItem::new("checkpoint", found, Some(opened)));
             }
         }
         dits.extend(cached(catalogue().files(Part::Dit)).iter().flat_map(|source| Weights::open(source, Part::Dit)));
@@ -65,18 +68,18 @@ impl Library {
             let trigger_words =
                 TRIGGER_KEYS.iter().filter_map(|key| notes.get(*key)).find(|words| !words.trim().is_empty()).cloned();
             let tags = notes.get("ss_tag_frequency").map(|counts| commonest(counts)).unwrap_or_default();
-            items.push(Item {
+            items.push(InventoryItem {
                 trigger_words,
                 tags,
-                ..Item::new("lora", found, fit.unwrap_or_else(|error| Some(Err(error))))
+                ..InventoryItem::new("lora", found, fit.unwrap_or_else(|error| Some(Err(error))))
             });
         }
         Ok(items)
     }
 }
 
-impl Item {
-    fn new(kind: &'static str, found: &Found, fit: Option<Result<()>>) -> Self {
+impl InventoryItem {
+    fn new(kind: &'static str, found: &ListedFile, fit: Option<Result<()>>) -> Self {
         let (fits, path) = (fit.as_ref().map(Result::is_ok), found.path.clone());
         let problem =
             fit.and_then(Result::err).map(|error| message(&error).replace(&format!("{}: ", path.display()), ""));
@@ -85,7 +88,7 @@ impl Item {
 }
 
 /// A header's text is a stranger's, and must not steer the terminal.
-impl std::fmt::Display for Item {
+impl std::fmt::Display for InventoryItem {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         let fit = match (&self.problem, self.fits) {
             (Some(problem), _) => format!("does not fit: {problem}"),

@@ -19,9 +19,9 @@ mod search;
 mod stamps;
 
 pub use animaflow_anima::{Part, Source};
-pub use catalogue::{Catalogue, Entry, catalogue};
+pub use catalogue::{Catalogue, CatalogueEntry, catalogue};
 pub use find::PartOption;
-pub use folder::{Found, Kind};
+pub use folder::{Kind, ListedFile};
 pub use hash::FileHash;
 pub use hub::{Hub, HubFile};
 pub use library::{Library, SearchFolders, is_called};

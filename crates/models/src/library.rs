@@ -7,9 +7,11 @@ use animaflow_files::naming::{expand_home, file_name};
 use animaflow_files::{bad_input, did_you_mean, message, quote};
 use anyhow::Result;
 
-use super::folder::{Folder, Found, Kind};
-use super::{Location, extra_paths};
-use crate::Observer;
+use crate::catalogue::catalogue;
+use crate::extra_paths;
+use crate::folder::{Folder, Kind, ListedFile};
+use crate::location::Location;
+use crate::observer::Observer;
 
 /// Folders to search besides the model's own.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -31,7 +33,7 @@ pub struct Library {
 impl Library {
     /// `model` is the value of `--model`, which counts if it is a folder.
     pub fn open(model: Option<&str>, folders: &SearchFolders, observer: &dyn Observer) -> Result<Self> {
-        let named = model.filter(|model| super::catalogue().named(model).is_none()).map(expand_home);
+        let named = model.filter(|model| catalogue().named(model).is_none()).map(expand_home);
         let own = named.filter(|path| path.is_dir() || extra_paths::is_yaml(path)).map(|path| extra_paths::open(&path));
         let mut searched = Vec::new();
         for path in folders.loras.iter().map(expand_home) {
@@ -55,14 +57,14 @@ impl Library {
     }
 
     /// Every file that may be of this kind. One with several names is listed once.
-    pub fn files(&self, kind: Kind) -> Result<Vec<Found>> {
+    pub fn files(&self, kind: Kind) -> Result<Vec<ListedFile>> {
         let each = self.folders().map(|folder| folder.files(kind)).collect::<Result<Vec<_>>>()?;
         Ok(distinct(each.iter().flat_map(|files| files.iter())).into_iter().cloned().collect())
     }
 
     /// What a user would type for each of them, such as `styles/ink`.
     pub fn names(&self, kind: Kind) -> Result<Vec<String>> {
-        Ok(self.files(kind)?.iter().map(Found::typed).collect())
+        Ok(self.files(kind)?.iter().map(ListedFile::typed).collect())
     }
 
     /// Every file that [`is_called`] `name`, for a caller that can tell them apart by a hash.
@@ -76,12 +78,13 @@ impl Library {
     /// before another.
     pub fn named(&self, kind: Kind, name: &str) -> Result<Option<PathBuf>> {
         let wanted = PathBuf::from(name.replace('\\', "/"));
-        let is_whole = |file: &Found| file.name == wanted || file.name.with_extension("") == wanted;
-        let has_case = |file: &Found| file.path.ends_with(&wanted) || file.path.with_extension("").ends_with(&wanted);
+        let is_whole = |file: &ListedFile| file.name == wanted || file.name.with_extension("") == wanted;
+        let has_case =
+            |file: &ListedFile| file.path.ends_with(&wanted) || file.path.with_extension("").ends_with(&wanted);
         for folder in self.folders() {
             let files = folder.files(kind)?;
             let mut called: Vec<_> = files.iter().filter(|file| is_called(&file.path, name)).collect();
-            for is_better in [&is_whole as &dyn Fn(&Found) -> bool, &has_case] {
+            for is_better in [&is_whole as &dyn Fn(&ListedFile) -> bool, &has_case] {
                 if called.iter().any(|file| is_better(file)) {
                     called.retain(|file| is_better(file));
                 }
@@ -128,7 +131,7 @@ impl Library {
     }
 }
 
-impl Found {
+impl ListedFile {
     pub fn typed(&self) -> String {
         self.name.with_extension("").iter().map(|part| part.to_string_lossy()).collect::<Vec<_>>().join("/")
     }
@@ -146,7 +149,7 @@ pub fn is_called(path: &Path, name: &str) -> bool {
 }
 
 /// Links often give one file several names.
-pub(crate) fn distinct<'a>(files: impl IntoIterator<Item = &'a Found>) -> Vec<&'a Found> {
+pub(crate) fn distinct<'a>(files: impl IntoIterator<Item = &'a ListedFile>) -> Vec<&'a ListedFile> {
     let mut seen = BTreeSet::new();
     files.into_iter().filter(|file| seen.insert(file.path.canonicalize().unwrap_or(file.path.clone()))).collect()
 }

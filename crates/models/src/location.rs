@@ -8,8 +8,8 @@ use animaflow_files::bad_input;
 use animaflow_files::naming::{expand_home, file_name};
 use anyhow::Result;
 
-use super::{Hub, HubFile};
-use crate::Observer;
+use crate::hub::{Hub, HubFile};
+use crate::observer::Observer;
 
 /// A file on this machine, or one that may still have to be downloaded.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -4,14 +4,14 @@ use animaflow_anima::{Part, Source, Weights};
 use animaflow_files::{Blame, is_bad_input};
 use anyhow::{Result, anyhow, ensure};
 
-use crate::catalogue::{Catalogue, catalogue};
+use crate::catalogue::catalogue;
 use crate::hub::{Hub, HubFile};
 use crate::library::{Library, SearchFolders};
 use crate::location::Location;
 use crate::observer::Observer;
 use crate::roles::ModelFiles;
 use crate::stamps::Stamps;
-use crate::{distilled, folder, search};
+use crate::{distilled, folder};
 
 /// The model options, as the user wrote them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -52,15 +52,6 @@ pub struct Model {
 }
 
 impl Model {
-    /// Checks the headers of the files that are on this machine. Downloads nothing.
-    pub fn find(choice: &ModelChoice, observer: &dyn Observer) -> Result<Self> {
-        Self::find_in(catalogue(), &Hub::from_env(), choice, observer)
-    }
-
-    pub fn find_in(catalogue: &Catalogue, hub: &Hub, choice: &ModelChoice, observer: &dyn Observer) -> Result<Self> {
-        search::Search { catalogue, hub, observer }.model(choice)
-    }
-
     pub fn choice(&self) -> &ModelChoice {
         &self.choice
     }
@@ -87,6 +78,15 @@ impl Model {
     /// The sampler, steps and CFG that a distilled model needs. Any other model has none.
     pub fn distilled(&self) -> &[(String, String)] {
         &self.distilled
+    }
+
+    /// For a job with guidance: how to get Turbo's settings, if the name of a file suggests that it needs them.
+    pub fn turbo_advice(&self, lora_names: impl Iterator<Item = String>) -> Option<String> {
+        let mut names = std::iter::once(self.name.clone()).chain(lora_names);
+        let name = names.find(|name| self.distilled.is_empty() && distilled::mentions_turbo(name))?;
+        let options = distilled::turbo(catalogue()).distilled.iter().map(|(key, value)| format!("--{key} {value}"));
+        let options = options.collect::<Vec<_>>().join(" ");
+        Some(format!("{name} is named like a Turbo model; if it is one, give {options}, as --model turbo has"))
     }
 
     /// Makes the library read its folders again, and says whether the model is still the one that was found.

@@ -3,13 +3,15 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use animaflow_anima::Source;
 use animaflow_files::naming::file_name;
 use animaflow_files::quote;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::catalogue::catalogue;
-use crate::hash::FileHash;
+use crate::hash::Algorithm;
+use crate::hub::Hub;
 use crate::library::is_called;
 use crate::location::Location;
 use crate::observer::{Observer, Silent};
@@ -44,17 +46,21 @@ impl RecordedFile {
     /// Whether this is the file at `location`: by its hash or, if the picture gave none, by its name.
     pub fn is_at(&self, location: &Location, observer: &dyn Observer) -> Result<bool> {
         let name = file_name(Path::new(&location.to_string()));
-        let starts = |hash: FileHash, digits| anyhow::Ok(hash.wait_showing(&name, observer)?.starts_with(digits));
+        let starts = |source: &Source, algorithm, digits| {
+            anyhow::Ok(
+                Hub::from_env().hash(source.clone(), algorithm).wait_showing(&name, observer)?.starts_with(digits),
+            )
+        };
         Ok(match (location, self.sha256.as_deref(), self.tensors_sha256.as_deref()) {
             (_, None, None) => is_called(name.as_ref(), &self.name),
             (Location::Hub(file), digits, _) => {
                 file.sha256.as_ref().zip(digits).is_some_and(|(hash, digits)| hash.starts_with(digits))
             }
             // The whole file counts where its hash is known, since a header can hold the scale of the tensors.
-            (Location::Local(source), Some(digits), _) => starts(FileHash::start(source), digits)?,
+            (Location::Local(source), Some(digits), _) => starts(source, Algorithm::Sha256, digits)?,
             // The WebUIs write either kind of hash in the same place.
             (Location::Local(source), None, Some(digits)) => {
-                starts(FileHash::start_after_header(source), digits)? || starts(FileHash::start(source), digits)?
+                starts(source, Algorithm::AfterHeader, digits)? || starts(source, Algorithm::Sha256, digits)?
             }
         })
     }

@@ -7,12 +7,14 @@ use animaflow_files::naming::file_name;
 use animaflow_files::{Blame, bad_input};
 use anyhow::{Result, ensure};
 
-use super::extra_paths::describe;
-use super::folder::Folder;
-use super::hash::Algorithm;
-use super::library::distinct;
-use super::{Catalogue, Found, Hub, HubFile, Kind, Library, Location, is_called};
-use crate::Observer;
+use crate::catalogue::Catalogue;
+use crate::extra_paths::describe;
+use crate::folder::{Folder, Kind, ListedFile};
+use crate::hash::Algorithm;
+use crate::hub::{Hub, HubFile};
+use crate::library::{Library, distinct, is_called};
+use crate::location::Location;
+use crate::observer::Observer;
 
 /// An error names this many candidates at most.
 const MAX_LISTED: usize = 20;
@@ -31,7 +33,7 @@ impl<'a> Search<'a> {
         for folder in folders {
             let files = folder.files(Kind::Network(part))?;
             let (files, mut usable) = (distinct(files.iter()), Vec::new());
-            for Found { path, .. } in &files {
+            for ListedFile { path, .. } in &files {
                 let source = Source::File(path.clone());
                 let parts = Weights::parts_in(&source);
                 let has_official_name = self.has_official_name(path, part);
@@ -88,7 +90,7 @@ impl<'a> Search<'a> {
         let mut files = library.files(Kind::Network(part))?;
         // Fine-tunes have the same size, and each takes seconds to hash.
         files.sort_by_key(|found| !is_called(&found.path, file.file_name()));
-        for Found { path, .. } in files {
+        for ListedFile { path, .. } in files {
             if self.recognise(&path, part)? == Some(file) {
                 return Ok(Some(path));
             }
@@ -126,7 +128,10 @@ impl<'a> Search<'a> {
         if official.is_empty() {
             return Ok(None);
         }
-        let hash = self.hub.records().hash(path, Algorithm::Sha256).wait_showing(&file_name(path), self.observer)?;
+        let hash = self
+            .hub
+            .hash(Source::File(path.into()), Algorithm::Sha256)
+            .wait_showing(&file_name(path), self.observer)?;
         Ok(official.into_iter().find(|file| file.sha256.as_ref() == Some(&hash)))
     }
 }

@@ -11,7 +11,7 @@ use candle_core::quantized::GgmlDType;
 use safetensors::Dtype;
 
 use super::header::{CUT_SHORT, Header, MAX_AXES, MAX_NAME_BYTES, MAX_TENSORS, not_read};
-use super::stored::{Encoding, Stored};
+use super::stored::{NumberFormat, StoredTensor};
 
 pub const MAGIC: &[u8] = b"GGUF";
 /// ComfyUI-GGUF's converter reshapes a tensor whose rows are not whole blocks, and keeps its shape under this key.
@@ -24,7 +24,7 @@ const STRING: u32 = 8;
 const ARRAY: u32 = 9;
 
 pub fn header(bytes: &Bytes) -> Result<Header> {
-    let mut reader = Reader(&bytes[MAGIC.len()..]);
+    let mut reader = GgufReader(&bytes[MAGIC.len()..]);
     let version = reader.u32()?;
     ensure!(matches!(version, 2 | 3), "GGUF version {version} is not read; use a little-endian file of version 2 or 3");
     let (tensor_count, key_count) = (reader.size()?, reader.size()?);
@@ -50,7 +50,7 @@ pub fn header(bytes: &Bytes) -> Result<Header> {
     let mut entries = Vec::new();
     for _ in 0..tensor_count {
         let (name, axes) = (reader.name()?, reader.u32()?);
-        let mut shape = reader.shape(axes as usize, Reader::size)?;
+        let mut shape = reader.shape(axes as usize, GgufReader::size)?;
         shape.reverse();
         entries.push((name, shape, encoding(name, reader.u32()?)?, reader.size()?));
     }
@@ -63,12 +63,12 @@ pub fn header(bytes: &Bytes) -> Result<Header> {
         ensure!(size_in_bytes(&shape, encoding) == Some(size), DAMAGED);
         let start = data.saturating_add(offset);
         let bytes = bytes.slice(start..start.saturating_add(size)).context(CUT_SHORT)?;
-        ensure!(tensors.insert(name.to_owned(), Stored { encoding, shape, bytes }).is_none(), DAMAGED);
+        ensure!(tensors.insert(name.to_owned(), StoredTensor { encoding, shape, bytes }).is_none(), DAMAGED);
     }
     Ok(Header { tensors, notes })
 }
 
-fn encoding(tensor: &str, id: u32) -> Result<Encoding> {
+fn encoding(tensor: &str, id: u32) -> Result<NumberFormat> {
     const OTHERS: [(u32, &str); 21] = [
         (9, "Q8_1"),
         (15, "Q8_K"),
@@ -93,19 +93,19 @@ fn encoding(tensor: &str, id: u32) -> Result<Encoding> {
         (41, "Q1_0"),
     ];
     Ok(match id {
-        0 => Encoding::Plain(Dtype::F32),
-        1 => Encoding::Plain(Dtype::F16),
-        30 => Encoding::Plain(Dtype::BF16),
-        2 => Encoding::Blocks(GgmlDType::Q4_0),
-        3 => Encoding::Blocks(GgmlDType::Q4_1),
-        6 => Encoding::Blocks(GgmlDType::Q5_0),
-        7 => Encoding::Blocks(GgmlDType::Q5_1),
-        8 => Encoding::Blocks(GgmlDType::Q8_0),
-        10 => Encoding::Blocks(GgmlDType::Q2K),
-        11 => Encoding::Blocks(GgmlDType::Q3K),
-        12 => Encoding::Blocks(GgmlDType::Q4K),
-        13 => Encoding::Blocks(GgmlDType::Q5K),
-        14 => Encoding::Blocks(GgmlDType::Q6K),
+        0 => NumberFormat::Plain(Dtype::F32),
+        1 => NumberFormat::Plain(Dtype::F16),
+        30 => NumberFormat::Plain(Dtype::BF16),
+        2 => NumberFormat::Blocks(GgmlDType::Q4_0),
+        3 => NumberFormat::Blocks(GgmlDType::Q4_1),
+        6 => NumberFormat::Blocks(GgmlDType::Q5_0),
+        7 => NumberFormat::Blocks(GgmlDType::Q5_1),
+        8 => NumberFormat::Blocks(GgmlDType::Q8_0),
+        10 => NumberFormat::Blocks(GgmlDType::Q2K),
+        11 => NumberFormat::Blocks(GgmlDType::Q3K),
+        12 => NumberFormat::Blocks(GgmlDType::Q4K),
+        13 => NumberFormat::Blocks(GgmlDType::Q5K),
+        14 => NumberFormat::Blocks(GgmlDType::Q6K),
         _ => {
             let name = OTHERS.iter().find(|other| other.0 == id).map_or(id.to_string(), |other| other.1.to_owned());
             bail!(not_read(&tensor.escape_debug().to_string(), format!("the GGUF type {name}")))
@@ -113,19 +113,19 @@ fn encoding(tensor: &str, id: u32) -> Result<Encoding> {
     })
 }
 
-fn size_in_bytes(shape: &[usize], encoding: Encoding) -> Option<usize> {
+fn size_in_bytes(shape: &[usize], encoding: NumberFormat) -> Option<usize> {
     let (length, size) = match encoding {
-        Encoding::Plain(dtype) => (1, dtype.bitsize() / 8),
-        Encoding::Blocks(dtype) => (dtype.block_size(), dtype.type_size()),
+        NumberFormat::Plain(dtype) => (1, dtype.bitsize() / 8),
+        NumberFormat::Blocks(dtype) => (dtype.block_size(), dtype.type_size()),
     };
     let count = shape.iter().try_fold(1, |count: usize, &side| count.checked_mul(side))?;
     (count / length).checked_mul(size).filter(|_| count.is_multiple_of(length))
 }
 
 /// What is left to read. Each length is checked against the file's size before it is used.
-struct Reader<'a>(&'a [u8]);
+struct GgufReader<'a>(&'a [u8]);
 
-impl<'a> Reader<'a> {
+impl<'a> GgufReader<'a> {
     fn take(&mut self, length: usize) -> Result<&'a [u8]> {
         self.0.split_off(..length).context(CUT_SHORT)
     }

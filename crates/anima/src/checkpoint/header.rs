@@ -6,7 +6,7 @@ use animaflow_ops::Bytes;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use safetensors::{SafeTensorError, SafeTensors};
 
-use super::stored::{Encoding, Stored};
+use super::stored::{NumberFormat, StoredTensor};
 use super::{Part, gguf, pth};
 use crate::Source;
 
@@ -18,7 +18,7 @@ pub const MAX_AXES: usize = 8;
 pub const CUT_SHORT: &str = "the file is cut short or damaged: its size is not what its header says; download it again";
 
 pub struct Header {
-    pub tensors: BTreeMap<String, Stored>,
+    pub tensors: BTreeMap<String, StoredTensor>,
     /// The free text that a file may carry.
     pub notes: HashMap<String, String>,
 }
@@ -63,7 +63,10 @@ impl Header {
         for (name, info) in infos {
             ensure!(info.shape.len() <= MAX_AXES, "a tensor has over {MAX_AXES} axes; download the file again");
             let bytes = bytes.slice(data + info.data_offsets.0..data + info.data_offsets.1).context(CUT_SHORT)?;
-            tensors.insert(name, Stored { encoding: Encoding::Plain(info.dtype), shape: info.shape.clone(), bytes });
+            tensors.insert(
+                name,
+                StoredTensor { encoding: NumberFormat::Plain(info.dtype), shape: info.shape.clone(), bytes },
+            );
         }
         Ok(Self { tensors, notes: header.metadata().clone().unwrap_or_default() })
     }

@@ -62,7 +62,7 @@ pub fn count<'a>(names: impl Iterator<Item = &'a str>, prefix: &str) -> usize {
 /// Names the first tensor that is missing, unknown or misshapen.
 pub fn check(part: Part, prefix: &str, shapes: &Shapes) -> Result<()> {
     let blocks = |prefix| count(shapes.keys().copied(), prefix);
-    let mut table = Table::default();
+    let mut table = ExpectedShapes::default();
     match part {
         Part::Dit => {
             let has_adapter = shapes.keys().any(|name| name.starts_with("llm_adapter."));
@@ -103,9 +103,9 @@ pub fn check(part: Part, prefix: &str, shapes: &Shapes) -> Result<()> {
 }
 
 #[derive(Default)]
-struct Table(BTreeMap<String, Vec<Side>>);
+struct ExpectedShapes(BTreeMap<String, Vec<Side>>);
 
-impl Table {
+impl ExpectedShapes {
     /// Each size as most tensors have it, so that the blame falls on the odd one out.
     fn vote(&self, shapes: &Shapes) -> BTreeMap<&'static str, usize> {
         let mut votes: BTreeMap<(&str, usize), usize> = BTreeMap::new();

@@ -24,7 +24,7 @@ pub(crate) use header::Header;
 pub(crate) use layout::{BASE_BLOCKS, GROWN_BLOCKS, block_map};
 pub(crate) use names::in_diffusers;
 pub use part::Part;
-pub(crate) use stored::Stored;
+pub(crate) use stored::StoredTensor;
 pub(crate) use unclaimed::{Biased, Unclaimed};
 pub(crate) use weight::BAND;
 use weight::Weight;
@@ -35,7 +35,7 @@ use crate::Source;
 /// One network's tensors, under ComfyUI's names without a prefix. A copy is cheap, and has patches of its own.
 #[derive(Clone)]
 pub struct Weights {
-    origin: String,
+    file: String,
     tensors: select::Tensors,
     adapter_file: Option<Source>,
 }
@@ -44,7 +44,7 @@ impl Weights {
     pub fn open(source: &Source, part: Part) -> Result<Self> {
         let (tensors, adapter_file) =
             select::select(&Header::read(source)?, source, part).with_context(|| source.to_string())?;
-        Ok(Self { origin: source.to_string(), tensors, adapter_file })
+        Ok(Self { file: source.to_string(), tensors, adapter_file })
     }
 
     /// The networks that a file holds.
@@ -109,9 +109,8 @@ impl Weights {
     }
 
     fn read<T>(&self, name: &str, read: impl FnOnce(&Weight) -> candle_core::Result<T>) -> Result<T> {
-        let weight =
-            self.tensors.get(name).with_context(|| format!("{}: the tensor {name} is missing", self.origin))?;
-        read(weight).with_context(|| format!("{}: cannot read the tensor {name}", self.origin))
+        let weight = self.tensors.get(name).with_context(|| format!("{}: the tensor {name} is missing", self.file))?;
+        read(weight).with_context(|| format!("{}: cannot read the tensor {name}", self.file))
     }
 
     pub(crate) fn is_patched(&self, name: &str) -> bool {
@@ -152,8 +151,8 @@ pub fn check_fit(dit: &Weights, text_encoder: &Weights) -> Result<()> {
     ensure!(
         wanted == made,
         "{} needs a text encoder of width {wanted}, but {} has width {made}; give its own with --text-encoder",
-        dit.origin,
-        text_encoder.origin
+        dit.file,
+        text_encoder.file
     );
     Ok(())
 }

@@ -10,7 +10,7 @@ use zip::{CompressionMethod, ZipArchive};
 
 use super::header::{Header, MAX_AXES, MAX_NAME_BYTES, MAX_TENSORS};
 use super::pickle::{Id, Object, Pickle, number};
-use super::stored::{Encoding, Stored};
+use super::stored::{NumberFormat, StoredTensor};
 
 const DAMAGED: &str = "this PyTorch file is damaged or cut short; download it again";
 /// Where trainers keep the weights, in the order in which spandrel looks.
@@ -117,7 +117,7 @@ fn tensor_arguments<'a>(pickle: &'a Pickle, id: Id) -> Option<&'a [Id]> {
 }
 
 /// The values in row-major order, wherever their strides had put them.
-fn tensor(pickle: &Pickle, arguments: &[Id], storages: &Storages, allowance: &mut usize) -> Option<Stored> {
+fn tensor(pickle: &Pickle, arguments: &[Id], storages: &Storages, allowance: &mut usize) -> Option<StoredTensor> {
     let &[values, offset, shape, strides, ..] = arguments else { return None };
     let (name, dtype) = storage(pickle, pickle.get(values))?;
     let counts = |id| {
@@ -140,5 +140,5 @@ fn tensor(pickle: &Pickle, arguments: &[Id], storages: &Storages, allowance: &mu
         }
         bytes.extend_from_slice(values.get(place.checked_mul(size)?..)?.get(..size)?);
     }
-    Some(Stored { encoding: Encoding::Plain(dtype), shape, bytes: bytes.into() })
+    Some(StoredTensor { encoding: NumberFormat::Plain(dtype), shape, bytes: bytes.into() })
 }

@@ -7,7 +7,7 @@ use safetensors::Dtype;
 use serde::Deserialize;
 
 use super::header::not_read;
-use super::stored::{Encoding, Stored};
+use super::stored::{NumberFormat, StoredTensor};
 use super::weight::Weight;
 
 const DEFAULT_GROUP: usize = 256;
@@ -30,17 +30,18 @@ struct Rotation {
 }
 
 #[derive(Deserialize)]
-struct Table {
+struct QuantisationMetadata {
     layers: HashMap<String, Description>,
 }
 
 /// Joins each weight with its scale. What belongs to no weight stays a tensor of its own, for the layout to refuse.
 pub fn assemble(
-    mut tensors: BTreeMap<&str, &Stored>,
+    mut tensors: BTreeMap<&str, &StoredTensor>,
     notes: &HashMap<String, String>,
     prefix: &str,
 ) -> Result<BTreeMap<String, Weight>> {
-    let table = notes.get("_quantization_metadata").map(|text| serde_json::from_str::<Table>(text)).transpose();
+    let table =
+        notes.get("_quantization_metadata").map(|text| serde_json::from_str::<QuantisationMetadata>(text)).transpose();
     let table = table.ok().context("the header's _quantization_metadata is damaged; download the file again")?;
     let listed = |layer: &str| {
         // The table was written before or after the tensors got their prefix.
@@ -71,9 +72,9 @@ pub fn assemble(
     Ok(weights)
 }
 
-pub const INT8: Encoding = Encoding::Plain(Dtype::I8);
+pub const INT8: NumberFormat = NumberFormat::Plain(Dtype::I8);
 
-fn weight(name: &str, stored: &Stored, scale: Option<&Stored>, description: Description) -> Result<Weight> {
+fn weight(name: &str, stored: &StoredTensor, scale: Option<&StoredTensor>, description: Description) -> Result<Weight> {
     let Description { format, rotation, params } = description;
     match format.as_deref() {
         None | Some("float8_e4m3fn" | "float8_e5m2" | "int8_tensorwise") => {}
@@ -83,7 +84,7 @@ fn weight(name: &str, stored: &Stored, scale: Option<&Stored>, description: Desc
     let (rows, columns) = stored.matrix_shape();
     match scale {
         Some(scale) => {
-            let exponents = matches!(scale.encoding, Encoding::Plain(Dtype::U8 | Dtype::F8_E8M0));
+            let exponents = matches!(scale.encoding, NumberFormat::Plain(Dtype::U8 | Dtype::F8_E8M0));
             ensure!(!exponents, not_read(name, "MXFP8"));
             let fits = scale.is_float() && [(1, 1), (rows, 1)].contains(&scale.matrix_shape());
             ensure!(

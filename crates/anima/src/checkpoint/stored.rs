@@ -11,14 +11,14 @@ use half::slice::HalfFloatSliceExt;
 use safetensors::Dtype;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Encoding {
+pub enum NumberFormat {
     /// One number after another.
     Plain(Dtype),
     /// GGUF's blocks, each with its own scales.
     Blocks(GgmlDType),
 }
 
-impl fmt::Display for Encoding {
+impl fmt::Display for NumberFormat {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Plain(dtype) => dtype.fmt(f),
@@ -29,13 +29,13 @@ impl fmt::Display for Encoding {
 
 /// The size of `bytes` has been checked against the shape. Their contents have not been read.
 #[derive(Clone)]
-pub struct Stored {
-    pub encoding: Encoding,
+pub struct StoredTensor {
+    pub encoding: NumberFormat,
     pub shape: Vec<usize>,
     pub bytes: Bytes,
 }
 
-impl Stored {
+impl StoredTensor {
     pub fn len(&self) -> usize {
         self.shape.iter().product()
     }
@@ -48,22 +48,22 @@ impl Stored {
     /// The type, if the backends take it as it is.
     pub fn native_dtype(&self) -> Option<DType> {
         match self.encoding {
-            Encoding::Plain(Dtype::BF16) => Some(DType::BF16),
-            Encoding::Plain(Dtype::F16) => Some(DType::F16),
-            Encoding::Plain(Dtype::F32) => Some(DType::F32),
+            NumberFormat::Plain(Dtype::BF16) => Some(DType::BF16),
+            NumberFormat::Plain(Dtype::F16) => Some(DType::F16),
+            NumberFormat::Plain(Dtype::F32) => Some(DType::F32),
             _ => None,
         }
     }
 
     pub fn is_fp8(&self) -> bool {
-        matches!(self.encoding, Encoding::Plain(Dtype::F8_E4M3 | Dtype::F8_E5M2))
+        matches!(self.encoding, NumberFormat::Plain(Dtype::F8_E4M3 | Dtype::F8_E5M2))
     }
 
     /// Whether it holds real numbers that [`Self::rows`] can read, and not codes that need a scale.
     pub fn is_float(&self) -> bool {
         self.native_dtype().is_some()
             || self.is_fp8()
-            || matches!(self.encoding, Encoding::Blocks(_) | Encoding::Plain(Dtype::F64))
+            || matches!(self.encoding, NumberFormat::Blocks(_) | NumberFormat::Plain(Dtype::F64))
     }
 
     pub fn matrix(&self) -> Result<Tensor> {
@@ -75,11 +75,11 @@ impl Stored {
         let columns = self.matrix_shape().1;
         let (start, count) = (rows.start * columns, rows.len() * columns);
         let values = match self.encoding {
-            Encoding::Plain(dtype) => {
+            NumberFormat::Plain(dtype) => {
                 let size = dtype.bitsize() / 8;
                 numbers(&self.bytes[start * size..][..count * size], dtype, count)?
             }
-            Encoding::Blocks(dtype) => {
+            NumberFormat::Blocks(dtype) => {
                 // Blocks run on from one row to the next.
                 let (length, size) = (dtype.block_size(), dtype.type_size());
                 let blocks = start / length..(start + count).div_ceil(length);

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, bail, ensure};
 use candle_core::Tensor;
 
-use super::{Stored, layout};
+use super::{StoredTensor, layout};
 
-pub struct Unclaimed(pub BTreeMap<String, Stored>);
+pub struct Unclaimed(pub BTreeMap<String, StoredTensor>);
 
 impl Unclaimed {
     pub fn has(&self, name: &str) -> bool {

@@ -9,7 +9,7 @@ use half::{bf16, f16};
 use rayon::prelude::*;
 
 use super::quantised::INT8;
-use super::stored::Stored;
+use super::stored::StoredTensor;
 
 /// Rows are computed in bands of about this many values, which stay in the cache from the first step to the last.
 /// From 65,536 on, candle would hand each sum to a pool of its own, whose threads spin against ours.
@@ -34,9 +34,9 @@ pub struct Patch {
 
 #[derive(Clone)]
 pub struct Weight {
-    pub stored: Stored,
+    pub stored: StoredTensor,
     /// One for the whole tensor, or one for each row.
-    pub scale: Option<Stored>,
+    pub scale: Option<StoredTensor>,
     /// The size of ConvRot's groups of columns.
     pub rotation: Option<usize>,
     pub patches: Vec<Patch>,

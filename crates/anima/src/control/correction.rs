@@ -10,7 +10,7 @@ use candle_core::{Result, Tensor};
 
 use crate::checkpoint::{BAND, Biased, Unclaimed};
 
-pub struct Module {
+pub struct LlliteModule {
     down: Biased,
     mid: Biased,
     up: Biased,
@@ -29,7 +29,7 @@ pub struct Correction {
     up: Linear,
 }
 
-impl Module {
+impl LlliteModule {
     pub fn new(tensors: &mut Unclaimed, name: &str, width: usize, embedding: usize) -> anyhow::Result<Self> {
         let hidden = tensors.side(&format!("{name}.down"), 0)?;
         Ok(Self {

@@ -10,9 +10,9 @@ const EPSILON: f64 = 1e-5;
 const USUAL_DILATIONS: &str = "1,2,4,8";
 
 pub struct Embedder {
-    stem: [Unit; 3],
+    stem: [ConvNorm; 3],
     /// In these the norm comes before the convolution.
-    residuals: Vec<[Unit; 2]>,
+    residuals: Vec<[ConvNorm; 2]>,
     pyramid: Option<Pyramid>,
     proj: Biased,
     out_norm: Biased,
@@ -20,13 +20,13 @@ pub struct Embedder {
 
 /// Convolutions at several dilations, and the picture's mean, joined.
 struct Pyramid {
-    branches: Vec<Unit>,
-    global: Unit,
-    proj: Unit,
+    branches: Vec<ConvNorm>,
+    global: ConvNorm,
+    proj: ConvNorm,
 }
 
 /// A convolution, and a group norm with SiLU.
-struct Unit {
+struct ConvNorm {
     conv: Biased,
     dilation: usize,
     norm: Biased,
@@ -41,7 +41,7 @@ impl Embedder {
             (tensors.count(&format!("{PREFIX}.resblocks")), tensors.count(&format!("{PREFIX}.aspp.branches")));
         let mut unit = |conv: String, norm: String, [outputs, inputs, side]: [usize; 3], dilation| {
             let conv = tensors.layer(&format!("{PREFIX}.{conv}"), &[outputs, inputs, side, side])?;
-            anyhow::Ok(Unit { conv, dilation, norm: tensors.layer(&format!("{PREFIX}.{norm}"), &[outputs])? })
+            anyhow::Ok(ConvNorm { conv, dilation, norm: tensors.layer(&format!("{PREFIX}.{norm}"), &[outputs])? })
         };
         let mut numbered =
             |place: &str, n: usize, shape| unit(format!("{place}conv{n}"), format!("{place}norm{n}"), shape, 1);
@@ -99,7 +99,7 @@ impl Embedder {
     }
 }
 
-impl Unit {
+impl ConvNorm {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
         self.activate(&convolve(&self.conv, x, self.dilation)?)
     }

@@ -12,7 +12,7 @@ use animaflow_ops::Backend;
 use anyhow::{Context, Result, bail, ensure};
 use candle_core::Tensor;
 
-use self::correction::{Correction, Module};
+use self::correction::{Correction, LlliteModule};
 use self::embedder::Embedder;
 pub use self::input::Levels;
 use crate::checkpoint::{Header, Unclaimed, block_map};
@@ -48,7 +48,7 @@ const SITES: [(&str, Site); 5] = [
 pub struct ControlFile {
     embedder: Embedder,
     /// By the DiT's block.
-    modules: HashMap<(usize, Site), Module>,
+    modules: HashMap<(usize, Site), LlliteModule>,
     /// Whether the pixels to repaint are hidden from it.
     blanks: bool,
     /// Whether a file for 28 blocks was laid onto the same blocks of the 40-block model.
@@ -104,7 +104,7 @@ impl ControlFile {
                 made_for == width,
                 "{name} is for a model of width {made_for}, not {width}; use a file made for this model"
             );
-            modules.push((place, Module::new(&mut tensors, &name, width, embedder.width())?));
+            modules.push((place, LlliteModule::new(&mut tensors, &name, width, embedder.width())?));
         }
         tensors.finish("a ControlNet-LLLite")?;
 

@@ -9,15 +9,15 @@ use candle_core::{Device, Result, Tensor};
 
 use super::keys::Role;
 use super::training;
-use crate::checkpoint::{Merge, Stored, Update};
+use crate::checkpoint::{Merge, StoredTensor, Update};
 
 /// A matrix, whole or as `up · down`.
 enum Factor {
-    Whole(Stored),
-    Product(Stored, Stored),
+    Whole(StoredTensor),
+    Product(StoredTensor, StoredTensor),
 }
 
-enum Form {
+enum Decomposition {
     /// LoRA, and whole differences.
     Single(Factor),
     /// LoHa.
@@ -27,17 +27,17 @@ enum Form {
 }
 
 pub struct Delta {
-    form: Form,
+    form: Decomposition,
     /// `alpha / rank`.
     scale: f64,
     /// DoRA's length of each row, or as `[1, columns]` of each column.
-    magnitude: Option<Stored>,
+    magnitude: Option<StoredTensor>,
     /// Whether it has an alpha that would change its scale, if its factors were not whole.
     pub ignores_alpha: bool,
 }
 
 /// The tensors of one layer.
-pub type Pieces = BTreeMap<Role, Stored>;
+pub type Pieces = BTreeMap<Role, StoredTensor>;
 
 /// Gives the rows that it is asked for.
 type Rows<'a> = Box<dyn Fn(Range<usize>) -> Result<Tensor> + Sync + 'a>;
@@ -87,7 +87,7 @@ impl Factor {
     }
 }
 
-impl Form {
+impl Decomposition {
     /// Takes the pieces of whichever form the first one belongs to.
     fn take(layer: &str, pieces: &mut Pieces) -> anyhow::Result<Self> {
         if let Some(whole) = pieces.remove(&Role::Whole) {
@@ -143,7 +143,7 @@ impl Form {
 impl Delta {
     pub fn new(layer: &str, mut pieces: Pieces, settings: &training::Settings) -> anyhow::Result<Self> {
         let (alpha, magnitude) = (pieces.remove(&Role::Alpha), pieces.remove(&Role::Magnitude));
-        let form = Form::take(layer, &mut pieces)?;
+        let form = Decomposition::take(layer, &mut pieces)?;
         if let Some(role) = pieces.keys().next() {
             bail!("the tensor {layer}{} does not go with the layer's others; use an undamaged LoRA", role.ending());
         }
@@ -167,8 +167,8 @@ impl Delta {
     /// Checks that this fits the model's tensor `target`.
     pub fn check(&self, layer: &str, target: &str, shape: &[usize]) -> anyhow::Result<()> {
         let (rows, columns) = match &self.form {
-            Form::Single(factor) | Form::Hadamard(factor, _) => factor.shape(),
-            Form::Kronecker(outer, inner) => {
+            Decomposition::Single(factor) | Decomposition::Hadamard(factor, _) => factor.shape(),
+            Decomposition::Kronecker(outer, inner) => {
                 (outer.shape().0.saturating_mul(inner.shape().0), outer.shape().1.saturating_mul(inner.shape().1))
             }
         };
@@ -194,7 +194,9 @@ impl Update for Delta {
     }
 
     fn low_rank(&self, strength: f64) -> Result<Option<LowRank>> {
-        let (Form::Single(Factor::Product(up, down)), None) = (&self.form, &self.magnitude) else { return Ok(None) };
+        let (Decomposition::Single(Factor::Product(up, down)), None) = (&self.form, &self.magnitude) else {
+            return Ok(None);
+        };
         Ok(Some(LowRank { up: (up.matrix()? * (self.scale * strength))?, down: down.matrix()? }))
     }
 

@@ -22,7 +22,7 @@ const ADAPTER: &str = "llm_adapter.";
 
 /// A LoRA, LoKr, LoHa, DoRA or file of whole differences, whose tensors have been checked against each other.
 pub struct Lora {
-    origin: String,
+    file: String,
     changes: Vec<Change>,
 }
 
@@ -57,7 +57,7 @@ impl Lora {
 
     fn new(header: Header, source: &Source) -> Result<Self> {
         let changes = changes(header).with_context(|| source.to_string())?;
-        Ok(Self { origin: source.to_string(), changes })
+        Ok(Self { file: source.to_string(), changes })
     }
 
     /// Adds this LoRA after those that the weights have. On an error they are left as they were.
@@ -68,7 +68,7 @@ impl Lora {
         text_encoder: &mut Weights,
     ) -> Result<Patched> {
         let strength = strength.into();
-        let (targets, spread) = self.targets(dit, text_encoder).with_context(|| self.origin.clone())?;
+        let (targets, spread) = self.targets(dit, text_encoder).with_context(|| self.file.clone())?;
         let layers: BTreeSet<_> = targets.iter().map(|(part, layer)| (*part == Part::Dit, layer.as_str())).collect();
         let mut patched = Patched {
             spread,

@@ -15,7 +15,7 @@ pub struct Rcan {
     /// What subtracts the mean colour, and what adds it again.
     means: Option<(Pointwise, Pointwise)>,
     head: Conv,
-    groups: Vec<(Vec<Block>, Conv)>,
+    groups: Vec<(Vec<AttentionBlock>, Conv)>,
     trunk: Conv,
     /// Each with the factor of the shuffle after it.
     enlarging: Vec<(Conv, usize)>,
@@ -30,7 +30,7 @@ impl Rcan {
         let group_count = builder.tensors.count("body").saturating_sub(1);
         for name in (0..group_count).map(|group| format!("body.{group}.body")) {
             let count = builder.tensors.count(&name).saturating_sub(1);
-            let blocks = (0..count).map(|block| Block::new(builder, &format!("{name}.{block}.body"), width));
+            let blocks = (0..count).map(|block| AttentionBlock::new(builder, &format!("{name}.{block}.body"), width));
             groups.push((
                 blocks.collect::<anyhow::Result<_>>()?,
                 builder.conv(&format!("{name}.{count}"), width, width)?,
@@ -83,14 +83,14 @@ impl Network for Rcan {
     }
 }
 
-struct Block {
+struct AttentionBlock {
     first: Conv,
     second: Conv,
     squeeze: Pointwise,
     excite: Pointwise,
 }
 
-impl Block {
+impl AttentionBlock {
     fn new(builder: &mut Builder, name: &str, width: usize) -> anyhow::Result<Self> {
         let squeezed = builder.tensors.side(&format!("{name}.3.conv_du.0"), 0)?;
         Ok(Self {

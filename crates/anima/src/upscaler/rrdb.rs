@@ -55,7 +55,7 @@ pub struct Rrdb {
     unshuffled: usize,
     scale: usize,
     first: Conv,
-    blocks: Vec<[Unit; 3]>,
+    blocks: Vec<[DenseBlock; 3]>,
     trunk: Conv,
     /// The doublings, and the two convolutions after them.
     tail: Vec<Conv>,
@@ -76,7 +76,7 @@ impl Rrdb {
         tail.push(leaky(builder, &style.pick(after(2), "conv_hr", "HRconv"), [width, width], Resample::Same)?);
         tail.push(builder.conv(&style.pick(after(4), "conv_last", "conv_last"), width, COLOURS)?);
         let mut block = |block| {
-            let mut unit = |unit| Unit::new(builder, width, |conv| style.dense(block, unit, conv));
+            let mut unit = |unit| DenseBlock::new(builder, width, |conv| style.dense(block, unit, conv));
             Ok([unit(1)?, unit(2)?, unit(3)?])
         };
         Ok(Self {
@@ -121,13 +121,13 @@ impl Network for Rrdb {
 }
 
 /// Each convolution reads the input and what all those before it gave.
-struct Unit {
+struct DenseBlock {
     growing: Vec<Conv>,
     /// With the residual's factor in its weights.
     last: Conv,
 }
 
-impl Unit {
+impl DenseBlock {
     fn new(builder: &mut Builder, width: usize, name: impl Fn(usize) -> String) -> anyhow::Result<Self> {
         let growth = builder.tensors.side(&name(1), 0)?;
         let growing =

@@ -62,13 +62,13 @@ impl Residual {
 }
 
 /// A layer whose result at a pixel depends on that pixel's neighbours alone.
-pub enum Layer {
+pub enum LocalLayer {
     Residual(Box<Residual>),
     Conv(Conv, Resample),
     Head(Activated),
 }
 
-impl Layer {
+impl LocalLayer {
     pub fn load(scope: &Scope, resample: Resample) -> anyhow::Result<Self> {
         Ok(match scope.has("resample.1.weight") {
             true => Self::Conv(load_conv(&scope.at("resample.1"), resample)?, resample),

@@ -8,7 +8,7 @@ mod strips;
 use animaflow_ops::{Backend, Conv, Linear, Resample};
 use candle_core::{DType, Result, Tensor};
 
-use self::blocks::{Layer, Middle, load_conv, pointwise};
+use self::blocks::{LocalLayer, Middle, load_conv, pointwise};
 use crate::scope::Scope;
 use crate::{LATENT_CHANNELS, LATENT_SCALE, Weights};
 
@@ -42,20 +42,20 @@ pub struct Decoder {
     conv1: Conv,
     middle: Middle,
     /// The upsamples and the head, none of which looks further than a few rows.
-    local: Vec<Layer>,
+    local: Vec<LocalLayer>,
 }
 
 impl Decoder {
     pub fn load(weights: &Weights, backend: &Backend) -> anyhow::Result<Self> {
         let top = Scope::new(weights, backend);
         let scope = top.at("decoder");
-        let upsamples = scope.each("upsamples").map(|layer| Layer::load(&layer, Resample::Up));
+        let upsamples = scope.each("upsamples").map(|layer| LocalLayer::load(&layer, Resample::Up));
         Ok(Self {
             backend: backend.clone(),
             conv2: top.linear("conv2")?,
             conv1: load_conv(&scope.at("conv1"), Resample::Same)?,
             middle: Middle::load(&scope.at("middle"))?,
-            local: upsamples.chain([Layer::head(&scope.at("head"))]).collect::<anyhow::Result<_>>()?,
+            local: upsamples.chain([LocalLayer::head(&scope.at("head"))]).collect::<anyhow::Result<_>>()?,
         })
     }
 
@@ -71,9 +71,9 @@ impl Decoder {
 pub struct Encoder {
     backend: Backend,
     /// The first convolution and the downsamples.
-    local: Vec<Layer>,
+    local: Vec<LocalLayer>,
     middle: Middle,
-    head: Layer,
+    head: LocalLayer,
     conv1: Linear,
 }
 
@@ -81,13 +81,13 @@ impl Encoder {
     pub fn load(weights: &Weights, backend: &Backend) -> anyhow::Result<Self> {
         let top = Scope::new(weights, backend);
         let scope = top.at("encoder");
-        let first = load_conv(&scope.at("conv1"), Resample::Same).map(|conv| Layer::Conv(conv, Resample::Same));
-        let downsamples = scope.each("downsamples").map(|layer| Layer::load(&layer, Resample::Down));
+        let first = load_conv(&scope.at("conv1"), Resample::Same).map(|conv| LocalLayer::Conv(conv, Resample::Same));
+        let downsamples = scope.each("downsamples").map(|layer| LocalLayer::load(&layer, Resample::Down));
         Ok(Self {
             backend: backend.clone(),
             local: [first].into_iter().chain(downsamples).collect::<anyhow::Result<_>>()?,
             middle: Middle::load(&scope.at("middle"))?,
-            head: Layer::head(&scope.at("head"))?,
+            head: LocalLayer::head(&scope.at("head"))?,
             conv1: top.linear("conv1")?,
         })
     }

@@ -5,10 +5,10 @@ use std::ops::Range;
 use animaflow_ops::Resample;
 use candle_core::{Result, Tensor};
 
-use super::blocks::Layer;
+use super::blocks::LocalLayer;
 
 /// The layers' result, computed at most `strip_rows` of its rows at a time.
-pub fn run(layers: &[Layer], x: &Tensor, strip_rows: usize) -> Result<Tensor> {
+pub fn run(layers: &[LocalLayer], x: &Tensor, strip_rows: usize) -> Result<Tensor> {
     let mut heights = vec![x.dim(0)?];
     for layer in layers {
         heights.push(layer.reach().0.side(heights[heights.len() - 1]));
@@ -20,7 +20,7 @@ pub fn run(layers: &[Layer], x: &Tensor, strip_rows: usize) -> Result<Tensor> {
 }
 
 /// Rows at a cut edge see padding where there should be neighbours, so each layer gets spare rows and drops them after.
-fn strip(layers: &[Layer], heights: &[usize], x: &Tensor, wanted: Range<usize>) -> Result<Tensor> {
+fn strip(layers: &[LocalLayer], heights: &[usize], x: &Tensor, wanted: Range<usize>) -> Result<Tensor> {
     let mut needed = vec![wanted];
     for (layer, &height) in layers.iter().zip(heights).rev() {
         let Range { start, end } = needed[0];

@@ -21,7 +21,7 @@ pub struct List {
     pub lines: Vec<(usize, String)>,
 }
 
-enum Source {
+enum ListSource {
     Text(PathBuf),
     Listed(Rc<List>),
 }
@@ -35,7 +35,7 @@ pub struct Folders {
 #[derive(Default)]
 struct Index {
     /// By their names in lower case, since packs are written where letter case does not count.
-    sources: BTreeMap<String, Source>,
+    sources: BTreeMap<String, ListSource>,
     /// Why a file could not be read. It matters only if a name is not found.
     damage: Option<String>,
 }
@@ -81,9 +81,9 @@ impl Folders {
                 first.display()
             );
         }
-        let list = |source: &Source| match source {
-            Source::Text(path) => text_list(path),
-            Source::Listed(list) => Ok(list.clone()),
+        let list = |source: &ListSource| match source {
+            ListSource::Text(path) => text_list(path),
+            ListSource::Listed(list) => Ok(list.clone()),
         };
         found.into_iter().map(list).collect()
     }
@@ -105,7 +105,7 @@ impl Index {
                 );
                 let inside = entry.path().strip_prefix(folder)?.to_string_lossy().replace('\\', "/").to_lowercase();
                 let found = match inside.rsplit_once('.').filter(|_| entry.file_type().is_file()) {
-                    Some((name, "txt")) => vec![(name.to_owned(), Source::Text(entry.into_path()))],
+                    Some((name, "txt")) => vec![(name.to_owned(), ListSource::Text(entry.into_path()))],
                     Some((name, "yaml" | "yml" | "json")) => structured(entry.path(), name).unwrap_or_else(|error| {
                         index.damage.get_or_insert(format!("{error:#}"));
                         Vec::new()
@@ -142,7 +142,7 @@ enum Frame {
 }
 
 /// Each list is named by the file's folder and the keys that lead to it. A file that is one list has its own `name`.
-fn structured(path: &Path, name: &str) -> Result<Vec<(String, Source)>> {
+fn structured(path: &Path, name: &str) -> Result<Vec<(String, ListSource)>> {
     let (text, shown) = (text::read(path, MOST_FILE_MIB)?, path.display());
     let (mut parser, mut frames) = (Parser::new_from_str(&text), Vec::new());
     let mut lists: BTreeMap<String, Vec<_>> = BTreeMap::new();
@@ -189,7 +189,7 @@ fn structured(path: &Path, name: &str) -> Result<Vec<(String, Source)>> {
     }
     Ok(lists
         .into_iter()
-        .map(|(name, lines)| (name, Source::Listed(Rc::new(List { path: path.to_owned(), lines }))))
+        .map(|(name, lines)| (name, ListSource::Listed(Rc::new(List { path: path.to_owned(), lines }))))
         .collect())
 }
 

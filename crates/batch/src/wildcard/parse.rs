@@ -30,7 +30,7 @@ enum Opening {
 
 /// The whole text, or an open `{`.
 #[derive(Default)]
-struct Group {
+struct OpenGroup {
     opening: Opening,
     /// How many variables were set before it.
     scope: usize,
@@ -40,7 +40,7 @@ struct Group {
     text: String,
 }
 
-impl Group {
+impl OpenGroup {
     fn push(&mut self, part: Rc<Template>) {
         self.end_text();
         self.parts.push(part);
@@ -71,8 +71,8 @@ impl Group {
 
 pub struct Parser<'a> {
     rest: &'a str,
-    group: Group,
-    outer: Vec<Group>,
+    group: OpenGroup,
+    outer: Vec<OpenGroup>,
     files: &'a mut WildcardFiles,
     variables: &'a mut Variables,
 }
@@ -80,7 +80,7 @@ pub struct Parser<'a> {
 impl<'a> Parser<'a> {
     pub fn parse(text: &'a str, files: &'a mut WildcardFiles, variables: &'a mut Variables) -> Result<Rc<Template>> {
         let scope = variables.len();
-        let mut parser = Self { rest: text, group: Group::default(), outer: Vec::new(), files, variables };
+        let mut parser = Self { rest: text, group: OpenGroup::default(), outer: Vec::new(), files, variables };
         let template = parser.read_all();
         parser.variables.truncate(scope);
         template
@@ -138,7 +138,7 @@ impl<'a> Parser<'a> {
 
     fn open(&mut self, opening: Opening) -> Result<()> {
         ensure!(self.outer.len() < MOST_NESTING, TOO_DEEP);
-        let group = Group { opening, scope: self.variables.len(), ..Group::default() };
+        let group = OpenGroup { opening, scope: self.variables.len(), ..OpenGroup::default() };
         self.outer.push(std::mem::replace(&mut self.group, group));
         Ok(())
     }
@@ -169,7 +169,7 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
-    fn close(&mut self, parent: Group) -> Result<()> {
+    fn close(&mut self, parent: OpenGroup) -> Result<()> {
         let mut inner = std::mem::replace(&mut self.group, parent);
         self.variables.truncate(inner.scope);
         if inner.is_only_braces() {

@@ -15,7 +15,7 @@ const MOST_PICKS: usize = 100;
 
 #[derive(Debug)]
 pub struct Template {
-    kind: Kind,
+    syntax: Syntax,
     /// How many combinations there are, or `u64::MAX` if they cannot be listed.
     pub ways: u64,
     /// The bytes and pieces of the largest expansion. Known beforehand, it bounds the work whatever is drawn.
@@ -24,7 +24,7 @@ pub struct Template {
 }
 
 #[derive(Debug)]
-enum Kind {
+enum Syntax {
     Text(String),
     Sequence(Vec<Rc<Template>>),
     /// With whether all have one weight.
@@ -68,7 +68,7 @@ struct Writer {
 impl Template {
     pub fn text(text: impl Into<String>) -> Rc<Self> {
         let text = text.into();
-        Rc::new(Self { ways: 1, size: text.len() as u64 + 1, nesting: 0, kind: Kind::Text(text) })
+        Rc::new(Self { ways: 1, size: text.len() as u64 + 1, nesting: 0, syntax: Syntax::Text(text) })
     }
 
     pub(super) fn sequence(parts: Vec<Rc<Self>>) -> Result<Rc<Self>> {
@@ -79,9 +79,10 @@ impl Template {
         let size = parts.iter().fold(1, |size: u64, part| size.saturating_add(part.size));
         ensure!(size <= MOST_SIZE, "the wildcards can make a prompt of over {} KiB; use fewer", MOST_SIZE >> 10);
         // Variables can nest sequences without any braces.
-        let nesting = parts.iter().map(|part| part.nesting + usize::from(matches!(part.kind, Kind::Sequence(_)))).max();
+        let nesting =
+            parts.iter().map(|part| part.nesting + usize::from(matches!(part.syntax, Syntax::Sequence(_)))).max();
         ensure!(nesting <= Some(MOST_NESTING), TOO_DEEP);
-        Ok(Rc::new(Self { kind: Kind::Sequence(parts), ways, size, nesting: nesting.unwrap_or(0) }))
+        Ok(Rc::new(Self { syntax: Syntax::Sequence(parts), ways, size, nesting: nesting.unwrap_or(0) }))
     }
 
     /// An option without a weight has the weight 1.
@@ -99,7 +100,7 @@ impl Template {
         };
         let options: Vec<_> = options.into_iter().map(counted).collect();
         let is_even = options.iter().all(|option| option.weight == options[0].weight);
-        Ok(Rc::new(Self { kind: Kind::Choice(options, is_even), ways, size, nesting }))
+        Ok(Rc::new(Self { syntax: Syntax::Choice(options, is_even), ways, size, nesting }))
     }
 
     pub(super) fn several(mut choice: Rc<Self>, picks: Picks) -> Result<Rc<Self>> {
@@ -118,7 +119,7 @@ impl Template {
         };
         let (size, nesting) = (1 + most as u64 * (choice.size + picks.separator.len() as u64), choice.nesting);
         ensure!(size <= MOST_SIZE, "the wildcards can make a prompt of over {} KiB; use fewer", MOST_SIZE >> 10);
-        Ok(Rc::new(Self { kind: Kind::Several(choice, Picks { fewest, most, ..picks }), ways, size, nesting }))
+        Ok(Rc::new(Self { syntax: Syntax::Several(choice, Picks { fewest, most, ..picks }), ways, size, nesting }))
     }
 
     /// What sets a variable to one draw of `value`, and what reads it.
@@ -126,21 +127,21 @@ impl Template {
         let Self { ways, size, nesting, .. } = *value;
         let read = value
             .only_text()
-            .map_or_else(|| Rc::new(Self { kind: Kind::Read(number), ways: 1, size, nesting: 0 }), Self::text);
-        (Rc::new(Self { kind: Kind::Set(number, value), ways, size: size + 1, nesting: nesting + 1 }), read)
+            .map_or_else(|| Rc::new(Self { syntax: Syntax::Read(number), ways: 1, size, nesting: 0 }), Self::text);
+        (Rc::new(Self { syntax: Syntax::Set(number, value), ways, size: size + 1, nesting: nesting + 1 }), read)
     }
 
     /// Its text, if nothing in it is drawn.
     pub(super) fn only_text(&self) -> Option<String> {
-        match &self.kind {
-            Kind::Text(text) => Some(text.clone()),
-            Kind::Sequence(parts) => parts.iter().map(|part| part.only_text()).collect(),
+        match &self.syntax {
+            Syntax::Text(text) => Some(text.clone()),
+            Syntax::Sequence(parts) => parts.iter().map(|part| part.only_text()).collect(),
             _ => None,
         }
     }
 
     fn options(&self) -> &[Choice] {
-        if let Kind::Choice(options, _) = &self.kind { options } else { &[] }
+        if let Syntax::Choice(options, _) = &self.syntax { options } else { &[] }
     }
 
     /// Combination `index` of [`ways`](Self::ways). The last choice in the text changes fastest.
@@ -165,31 +166,31 @@ fn orders(count: usize, picked: usize) -> u64 {
 
 impl Writer {
     fn write(&mut self, template: &Template, by: By) {
-        match (&template.kind, by) {
-            (Kind::Text(piece), _) => self.text.push_str(piece),
-            (Kind::Sequence(parts), By::Chance) => parts.iter().for_each(|part| self.write(part, by)),
-            (Kind::Sequence(parts), By::Combination(index)) => {
+        match (&template.syntax, by) {
+            (Syntax::Text(piece), _) => self.text.push_str(piece),
+            (Syntax::Sequence(parts), By::Chance) => parts.iter().for_each(|part| self.write(part, by)),
+            (Syntax::Sequence(parts), By::Combination(index)) => {
                 let mut ways_after = template.ways;
                 for part in parts {
                     ways_after /= part.ways;
                     self.write(part, By::Combination(index / ways_after % part.ways));
                 }
             }
-            (Kind::Choice(options, _), By::Combination(index)) => {
+            (Syntax::Choice(options, _), By::Combination(index)) => {
                 let option = &options[options.partition_point(|option| option.before <= index) - 1];
                 self.write(&option.template, By::Combination(index - option.before));
             }
-            (Kind::Choice(options, is_even), By::Chance) => {
+            (Syntax::Choice(options, is_even), By::Chance) => {
                 let at = if *is_even { self.below(options.len()) } else { self.by_weight(options.iter()) };
                 self.write(&options[at].template, by);
             }
-            (Kind::Several(choice, picks), _) => self.write_several(choice.options().iter().collect(), picks, by),
-            (Kind::Set(number, value), _) => {
+            (Syntax::Several(choice, picks), _) => self.write_several(choice.options().iter().collect(), picks, by),
+            (Syntax::Set(number, value), _) => {
                 let start = self.text.len();
                 self.write(value, by);
                 self.variables.insert(*number, self.text.split_off(start));
             }
-            (Kind::Read(number), _) => self.text.extend(self.variables.get(number).map(String::as_str)),
+            (Syntax::Read(number), _) => self.text.extend(self.variables.get(number).map(String::as_str)),
         }
     }
 

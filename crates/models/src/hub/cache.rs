@@ -18,17 +18,16 @@ use std::path::{Path, PathBuf};
 use animaflow_files::disk::with_own_separators;
 use hf_hub::{Cache, CacheRepo, Repo, RepoType};
 
-use super::HubFile;
-use super::file::is_commit;
+use super::file::{HubFile, is_commit};
 
-pub struct Slot<'a> {
+pub struct CachePaths<'a> {
     file: &'a HubFile,
     repository: CacheRepo,
     blobs: PathBuf,
     locks: PathBuf,
 }
 
-impl<'a> Slot<'a> {
+impl<'a> CachePaths<'a> {
     pub fn new(cache: &Path, file: &'a HubFile) -> Self {
         let repository = Repo::with_revision(file.repository.clone(), RepoType::Model, file.revision.clone());
         let folder = repository.folder_name();

@@ -11,43 +11,33 @@ use ureq::http::{Method, Request, Response, StatusCode, Uri, header};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body, Timeout};
 
-use super::file::is_commit;
-use super::{Hub, HubFile};
+use super::environment::Hub;
+use super::file::{HubFile, is_commit};
 
 const MAX_REDIRECTS: usize = 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// No message holds a whole address: those of downloads are signed, and the endpoint's may have a password.
 #[derive(Debug, thiserror::Error)]
-pub enum Failure {
+pub enum HubError {
     #[error("cannot reach {0}: {1}; check the network, and HTTPS_PROXY or HF_ENDPOINT if they are set")]
     Unreachable(String, String),
     #[error("the hub has no such file (404{0}); check the repository, the path and the revision")]
-    NotFound(Remark),
+    NotFound(String),
     #[error("the hub refused ({0}{1}); check the repository's name, and HF_TOKEN if it is private or gated")]
-    Refused(StatusCode, Remark),
+    Refused(StatusCode, String),
     /// Worth another try, after the time that the server asks for if it does.
     #[error("{0}; run again to go on from where it stopped")]
-    Passing(String, Option<Duration>),
+    Transient(String, Option<Duration>),
     #[error("{0}; check for a proxy or a sign-in page in the way, and HF_ENDPOINT if it is set")]
     NotTheFile(String),
     #[error("cannot write to the cache: {0}; make room there, or set HF_HOME to another folder")]
-    Cache(std::io::Error),
-}
-
-/// The hub's own words for an error, if it had any.
-#[derive(Debug)]
-pub struct Remark(Option<String>);
-
-impl std::fmt::Display for Remark {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        self.0.iter().try_for_each(|words| write!(f, ": {:.300}", words.trim_end_matches('.')))
-    }
+    Cache(#[from] std::io::Error),
 }
 
 /// What the hub says of a file.
 #[derive(Debug)]
-pub struct Stated {
+pub struct FileMetadata {
     pub commit: String,
     /// Its hash, from any hub or mirror that follows the protocol.
     pub etag: String,
@@ -55,7 +45,7 @@ pub struct Stated {
 }
 
 pub struct Client<'a> {
-    hub: &'a Hub,
+    pub hub: &'a Hub,
     agent: Agent,
 }
 
@@ -75,7 +65,7 @@ impl<'a> Client<'a> {
         Self { hub, agent: config.build().new_agent() }
     }
 
-    pub fn ask(&self, file: &HubFile) -> Result<Stated, Failure> {
+    pub fn ask(&self, file: &HubFile) -> Result<FileMetadata, HubError> {
         let (mut commit, mut etag, mut size) = (is_commit(&file.revision).then(|| file.revision.clone()), None, None);
         // The hub states these on its redirect. The storage that it redirects to has tags of its own.
         let response = self.send(Method::HEAD, file, 0, |response| {
@@ -87,13 +77,13 @@ impl<'a> Client<'a> {
         let etag = etag.or_else(|| text(&response, "etag")).map(|etag| blob_name(&etag));
         let size = size.or_else(|| text(&response, "content-length")).and_then(|size| size.parse().ok());
         match (commit.filter(|commit| is_commit(commit)), etag.filter(|etag| !etag.is_empty()), size) {
-            (Some(commit), Some(etag), Some(size)) => Ok(Stated { commit, etag, size }),
-            _ => Err(Failure::NotTheFile("the answer lacks the file's commit, hash or size".into())),
+            (Some(commit), Some(etag), Some(size)) => Ok(FileMetadata { commit, etag, size }),
+            _ => Err(HubError::NotTheFile("the answer lacks the file's commit, hash or size".into())),
         }
     }
 
     /// Asks for the bytes from `offset` on, and says where those of the answer start.
-    pub fn open(&self, file: &HubFile, offset: u64, size: u64) -> Result<(u64, Body), Failure> {
+    pub fn open(&self, file: &HubFile, offset: u64, size: u64) -> Result<(u64, Body), HubError> {
         let response = self.send(Method::GET, file, offset, |_| false)?;
         let start = match response.status() {
             StatusCode::PARTIAL_CONTENT => text(&response, "content-range")
@@ -101,7 +91,7 @@ impl<'a> Client<'a> {
                 .filter(|&start| start <= offset),
             _ => response.body().content_length().is_none_or(|length| length == size).then_some(0),
         };
-        let wrong = || Failure::NotTheFile(format!("the answer is not the {size} bytes that the hub stated"));
+        let wrong = || HubError::NotTheFile(format!("the answer is not the {size} bytes that the hub stated"));
         Ok((start.ok_or_else(wrong)?, response.into_body()))
     }
 
@@ -112,34 +102,35 @@ impl<'a> Client<'a> {
         file: &HubFile,
         offset: u64,
         mut is_enough: impl FnMut(&Response<Body>) -> bool,
-    ) -> Result<Response<Body>, Failure> {
+    ) -> Result<Response<Body>, HubError> {
         let mut address = absolute(&file.url(&self.hub.endpoint)).ok_or_else(|| {
-            Failure::Unreachable("the hub".into(), "HF_ENDPOINT is not an http or https address".into())
+            HubError::Unreachable("the hub".into(), "HF_ENDPOINT is not an http or https address".into())
         })?;
         let home = origin(&address);
         for _ in 0..=MAX_REDIRECTS {
             let response = self.send_once(&method, &address, offset, origin(&address) == home)?;
-            let (status, remark) = (response.status(), Remark(text(&response, "x-error-message")));
+            let (status, own_words) = (response.status(), text(&response, "x-error-message"));
+            let remark = own_words.map(|words| format!(": {:.300}", words.trim_end_matches('.'))).unwrap_or_default();
             let answered = || format!("{} answered {status}{remark}", host(&address));
             match status.as_u16() {
                 200..=299 if response.body().mime_type() == Some("text/html") && !file.path.ends_with(".html") => {
-                    return Err(Failure::NotTheFile(format!("{} sent a web page", host(&address))));
+                    return Err(HubError::NotTheFile(format!("{} sent a web page", host(&address))));
                 }
                 200..=399 if is_enough(&response) || status.is_success() => return Ok(response),
                 300..=399 => {
                     let next = text(&response, "location").and_then(|location| join(&address, &location));
-                    address = next.ok_or_else(|| Failure::NotTheFile("a redirect leads nowhere".into()))?;
+                    address = next.ok_or_else(|| HubError::NotTheFile("a redirect leads nowhere".into()))?;
                 }
-                401 | 403 => return Err(Failure::Refused(status, remark)),
-                404 => return Err(Failure::NotFound(remark)),
-                408 | 429 | 500.. => return Err(Failure::Passing(answered(), asked_wait(&response))),
-                _ => return Err(Failure::NotTheFile(answered())),
+                401 | 403 => return Err(HubError::Refused(status, remark)),
+                404 => return Err(HubError::NotFound(remark)),
+                408 | 429 | 500.. => return Err(HubError::Transient(answered(), asked_wait(&response))),
+                _ => return Err(HubError::NotTheFile(answered())),
             }
         }
-        Err(Failure::NotTheFile("the redirects do not end".into()))
+        Err(HubError::NotTheFile("the redirects do not end".into()))
     }
 
-    fn send_once(&self, method: &Method, address: &Uri, offset: u64, is_hub: bool) -> Result<Response<Body>, Failure> {
+    fn send_once(&self, method: &Method, address: &Uri, offset: u64, is_hub: bool) -> Result<Response<Body>, HubError> {
         let mut request = Request::builder().method(method).uri(address).header(header::ACCEPT_ENCODING, "identity");
         if offset > 0 {
             request = request.header(header::RANGE, format!("bytes={offset}-"));
@@ -147,14 +138,14 @@ impl<'a> Client<'a> {
         if let Some(token) = self.hub.token.as_ref().filter(|_| is_hub) {
             request = request.header(header::AUTHORIZATION, format!("Bearer {token}"));
         }
-        let unreachable = |cause: String| Failure::Unreachable(host(address), cause);
+        let unreachable = |cause: String| HubError::Unreachable(host(address), cause);
         let request =
             request.body(()).map_err(|_| unreachable("HF_TOKEN holds characters that no token has".into()))?;
         let timeout = Some(if method == Method::HEAD { self.hub.metadata_timeout } else { self.hub.download_timeout });
         let proxy = self.hub.proxies.towards(address).map_err(|cause| unreachable(cause.into()))?;
         let request =
             self.agent.configure_request(request).proxy(proxy).timeout_recv_response(timeout).timeout_per_read(timeout);
-        let dropped = || Failure::Passing(format!("{} dropped the request", host(address)), None);
+        let dropped = || HubError::Transient(format!("{} dropped the request", host(address)), None);
         self.agent.run(request.build()).map_err(|error| match error {
             ureq::Error::BadUri(_) => unreachable("its address is malformed".into()),
             ureq::Error::Io(error) if matches!(error.kind(), UnexpectedEof | ConnectionReset | ConnectionAborted) => {
@@ -174,13 +165,11 @@ fn text(response: &Response<Body>, name: &str) -> Option<String> {
 /// From `RateLimit: "api";r=0;t=55`, or from `Retry-After`, which is seconds or a date.
 fn asked_wait(response: &Response<Body>) -> Option<Duration> {
     let seconds = |text: &str| text.trim().parse().ok().map(Duration::from_secs);
+    let until = |date: &str| httpdate::parse_http_date(date).ok()?.duration_since(SystemTime::now()).ok();
     let limit = text(response, "ratelimit").filter(|_| response.status() == StatusCode::TOO_MANY_REQUESTS);
-    limit.and_then(|limit| limit.split([';', ',']).find_map(|part| seconds(part.trim().strip_prefix("t=")?))).or_else(
-        || {
-            let after = text(response, "retry-after")?;
-            seconds(&after).or_else(|| httpdate::parse_http_date(&after).ok()?.duration_since(SystemTime::now()).ok())
-        },
-    )
+    let reset =
+        limit.and_then(|limit| limit.split([';', ',']).find_map(|part| seconds(part.trim().strip_prefix("t=")?)));
+    reset.or_else(|| text(response, "retry-after").and_then(|after| seconds(&after).or_else(|| until(&after))))
 }
 
 /// An entity tag without its quotes, fit to be a file's name.

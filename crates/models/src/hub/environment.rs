@@ -5,10 +5,11 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use animaflow_anima::Source;
 use animaflow_files::naming::expand_home;
 
 use super::proxy::Proxies;
-use crate::hash::Records;
+use crate::hash::{Algorithm, FileHash};
 
 const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -26,7 +27,7 @@ pub struct Hub {
     pub(super) download_timeout: Duration,
     /// The wait before the second try. Each further try waits twice as long.
     pub(super) pause: Duration,
-    records: Records,
+    hash_folders: Vec<PathBuf>,
 }
 
 impl Hub {
@@ -62,7 +63,7 @@ impl Hub {
             download_timeout: timeout("HF_HUB_DOWNLOAD_TIMEOUT"),
             pause: Duration::from_millis(500),
             // Beside the cache, so that a container which mounts it has them too; a shared cache may be read-only.
-            records: Records([assets, user_cache].map(|folder| folder.join("animaflow").join("hashes")).into()),
+            hash_folders: [assets, user_cache].map(|folder| folder.join("animaflow").join("hashes")).into(),
         }
     }
 
@@ -79,8 +80,25 @@ impl Hub {
         self.offline
     }
 
-    pub(crate) fn records(&self) -> &Records {
-        &self.records
+    /// A hash that is remembered beside this cache. It is computed when it is first asked for.
+    pub(crate) fn hash(&self, source: Source, algorithm: Algorithm) -> FileHash {
+        FileHash::new(source, algorithm, self.hash_folders.clone())
+    }
+}
+
+impl FileHash {
+    /// Computes the file's SHA-256 in the background.
+    pub fn start(source: &Source) -> Self {
+        Self::start_in(&Hub::from_env(), source)
+    }
+
+    pub fn start_in(hub: &Hub, source: &Source) -> Self {
+        hub.hash(source.clone(), Algorithm::Sha256).in_background()
+    }
+
+    /// As [`start`](Self::start), for what follows a safetensors file's header.
+    pub fn start_after_header(source: &Source) -> Self {
+        Hub::from_env().hash(source.clone(), Algorithm::AfterHeader).in_background()
     }
 }
 

@@ -7,27 +7,19 @@ mod environment;
 mod file;
 mod proxy;
 
-use std::path::{Path, PathBuf};
-use std::time::Duration;
-
-use anyhow::{Result, anyhow, bail, ensure};
-use bytesize::ByteSize;
-use cache::Slot;
-use client::{Client, Failure, Stated};
-use download::Download;
-pub use environment::Hub;
-pub use file::HubFile;
+use std::path::PathBuf;
 
 use animaflow_files::BadInput;
 use animaflow_files::naming::file_name;
+use anyhow::{Result, anyhow, bail, ensure};
+use bytesize::ByteSize;
 
-use super::hash::Algorithm;
-use crate::Observer;
-
-/// Tries of a hub that is busy or drops the request. A hub that cannot be reached is not tried again, so that failure is quick.
-const MAX_QUESTIONS: u32 = 4;
-/// The hub's limits have windows of five minutes. A longer wait is the user's to choose.
-const LONGEST_WAIT: Duration = Duration::from_secs(15 * 60);
+use self::cache::CachePaths;
+use self::client::{Client, HubError};
+use self::download::{Download, has_digest};
+pub use self::environment::Hub;
+pub use self::file::HubFile;
+use crate::observer::Observer;
 
 impl Hub {
     /// The file's path in the cache. A file that is there already costs no request.
@@ -37,20 +29,19 @@ impl Hub {
 
     /// Asks for every missing file before it downloads any.
     pub fn fetch_all(&self, files: &[&HubFile], observer: &dyn Observer) -> Result<Vec<PathBuf>> {
-        let client = &Client::new(self);
-        let (mut paths, mut downloads) = (vec![PathBuf::new(); files.len()], Vec::new());
-        for (index, &file) in files.iter().enumerate() {
+        let (client, mut downloads) = (&Client::new(self), Vec::new());
+        let mut paths = vec![PathBuf::new(); files.len()];
+        for (&file, path) in files.iter().zip(&mut paths) {
             match self.intact(file, observer)? {
-                Some(path) => paths[index] = path,
+                Some(cached) => *path = cached,
                 None => {
-                    let stated = self.ask(client, file, observer).map_err(|failure| explain(file, failure))?;
-                    downloads.push((index, Download { hub: self, client, file, stated, observer }));
+                    downloads.push((Download::new(client, file, observer).map_err(|error| explain(file, error))?, path))
                 }
             }
         }
-        self.announce(&downloads.iter().map(|(_, download)| download).collect::<Vec<_>>(), observer);
-        for (index, download) in downloads {
-            paths[index] = download.run().map_err(|failure| explain(download.file, failure))?;
+        self.announce(&downloads.iter().map(|(download, _)| download).collect::<Vec<_>>(), observer);
+        for (download, path) in downloads {
+            *path = download.run().map_err(|error| explain(download.file, error))?;
         }
         Ok(paths)
     }
@@ -60,14 +51,14 @@ impl Hub {
         self.cached(file).is_some()
     }
 
-    pub(super) fn cached(&self, file: &HubFile) -> Option<PathBuf> {
-        file.is_well_formed().then(|| Slot::new(&self.cache, file).cached())?
+    pub(crate) fn cached(&self, file: &HubFile) -> Option<PathBuf> {
+        file.is_well_formed().then(|| CachePaths::new(&self.cache, file).cached())?
     }
 
     /// The cached file, checked once whichever program downloaded it. `None` if it can and must be downloaded.
     fn intact(&self, file: &HubFile, observer: &dyn Observer) -> Result<Option<PathBuf>> {
         ensure!(file.is_well_formed(), "{file} does not name a hub file");
-        let Some(link) = Slot::new(&self.cache, file).cached() else {
+        let Some(link) = CachePaths::new(&self.cache, file).cached() else {
             let cache = self.cache.display();
             ensure!(
                 !self.offline,
@@ -77,7 +68,7 @@ impl Hub {
         };
         // A blob is named by the hash that the hub stated. A cache that was copied without its links has lost that.
         let etag = link.read_link().ok().map(|blob| file_name(&blob)).or_else(|| file.sha256.clone());
-        if etag.is_none_or(|etag| self.has_digest(&link, &etag, file, observer)) {
+        if etag.is_none_or(|etag| has_digest(self, &link, &etag, file, observer)) {
             return Ok(Some(link));
         }
         if self.offline {
@@ -85,40 +76,6 @@ impl Hub {
         }
         observer.notice(&format!("the cached copy of {file} is damaged"));
         Ok(None)
-    }
-
-    /// A tag that is no hash proves nothing either way.
-    fn has_digest(&self, path: &Path, etag: &str, file: &HubFile, observer: &dyn Observer) -> bool {
-        Algorithm::of(etag).is_none_or(|algorithm| {
-            let digest = self.records().hash(path, algorithm).wait_showing(file.file_name(), observer);
-            digest.is_ok_and(|digest| digest.eq_ignore_ascii_case(etag))
-        })
-    }
-
-    fn ask(&self, client: &Client, file: &HubFile, observer: &dyn Observer) -> Result<Stated, Failure> {
-        for tries in 1..MAX_QUESTIONS {
-            match client.ask(file) {
-                Err(failure @ Failure::Passing(..)) => self.wait(failure, tries, observer)?,
-                answer => return answer,
-            }
-        }
-        client.ask(file)
-    }
-
-    /// Waits before another try, as long as the server has asked.
-    fn wait(&self, failure: Failure, tries: u32, observer: &dyn Observer) -> Result<(), Failure> {
-        let pause = self.pause * 2u32.pow(tries - 1);
-        let Failure::Passing(cause, Some(asked)) = failure else {
-            std::thread::sleep(pause);
-            return Ok(());
-        };
-        let line = format!("{cause}, and asks to wait {} s", asked.as_secs());
-        if asked > LONGEST_WAIT {
-            return Err(Failure::Passing(line, None));
-        }
-        observer.notice(&format!("{line}; waiting"));
-        std::thread::sleep(asked + pause);
-        Ok(())
     }
 
     fn announce(&self, downloads: &[&Download], observer: &dyn Observer) {
@@ -146,8 +103,8 @@ impl Hub {
     }
 }
 
-fn explain(file: &HubFile, failure: Failure) -> anyhow::Error {
-    let message = format!("cannot download {file}: {failure}");
-    let is_mistyped = matches!(failure, Failure::NotFound(_)) && file.licence.is_none();
+fn explain(file: &HubFile, error: HubError) -> anyhow::Error {
+    let message = format!("cannot download {file}: {error}");
+    let is_mistyped = matches!(error, HubError::NotFound(_)) && file.licence.is_none();
     if is_mistyped { BadInput(message).into() } else { anyhow!(message) }
 }
