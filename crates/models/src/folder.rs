@@ -10,6 +10,8 @@ use animaflow_files::naming::file_name;
 use anyhow::Result;
 use walkdir::WalkDir;
 
+use crate::listing::{ListedFile, Listing};
+
 const MAX_DEPTH: usize = 16;
 const MAX_ENTRIES: usize = 200_000;
 /// Where installations keep their models.
@@ -60,20 +62,13 @@ impl Kind {
     }
 }
 
-#[derive(Clone, Debug)]
-pub struct ListedFile {
-    pub path: PathBuf,
-    /// The path from the kind's own folder on, such as `styles/ink.safetensors`.
-    pub name: PathBuf,
-}
-
 /// A `models` folder, or a list of folders that stands for one.
 #[derive(Debug)]
 pub(crate) struct Folder {
     pub path: PathBuf,
     /// The list: each folder, after the name that it would have in a `models` folder.
     stand_ins: Option<Vec<(String, PathBuf)>>,
-    listed: Mutex<HashMap<Kind, Arc<[ListedFile]>>>,
+    listed: Mutex<HashMap<Kind, Arc<Listing>>>,
 }
 
 impl Folder {
@@ -108,7 +103,7 @@ impl Folder {
     }
 
     /// Every file in the places where `kind` is kept. They are read once, until [`forget`](Self::forget).
-    pub fn files(&self, kind: Kind) -> Result<Arc<[ListedFile]>> {
+    pub fn files(&self, kind: Kind) -> Result<Arc<Listing>> {
         let mut listed = self.listed.lock().unwrap_or_else(PoisonError::into_inner);
         let files = listed.get(&kind).cloned().map_or_else(|| self.list(kind), Ok)?;
         listed.insert(kind, files.clone());
@@ -124,7 +119,7 @@ impl Folder {
         self.listed.lock().unwrap_or_else(PoisonError::into_inner).clear();
     }
 
-    fn list(&self, kind: Kind) -> Result<Arc<[ListedFile]>> {
+    fn list(&self, kind: Kind) -> Result<Arc<Listing>> {
         let (subfolders, loose): (Vec<_>, Vec<_>) = match &self.stand_ins {
             Some(list) => {
                 (list.iter().filter(|(name, _)| kind.is_kept_in(name)).map(|it| it.1.clone()).collect(), vec![])
@@ -147,7 +142,8 @@ impl Folder {
                 }
             }
         }
-        Ok(files.into_iter().filter(|file| is_file_of(kind, &file.path)).collect())
+        files.retain(|file| is_file_of(kind, &file.path));
+        Ok(Listing::new(files).into())
     }
 }
 

@@ -9,9 +9,10 @@ use anyhow::Result;
 use serde::Serialize;
 
 use crate::catalogue::catalogue;
-use crate::folder::{Kind, ListedFile};
+use crate::folder::Kind;
 use crate::hub::{Hub, HubFile};
 use crate::library::Library;
+use crate::listing::ListedFile;
 
 /// Where ModelSpec and the trainers put them.
 const TRIGGER_KEYS: [&str; 5] =

@@ -1,17 +1,22 @@
 //! Finding a file by its name, in the model's own folder and then in those that the user always searches.
 
-use std::collections::BTreeSet;
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use animaflow_files::naming::{expand_home, file_name};
-use animaflow_files::{bad_input, did_you_mean, message, quote};
+use animaflow_files::{BadInput, bad_input, did_you_mean, message, quote};
 use anyhow::Result;
 
 use crate::catalogue::catalogue;
 use crate::extra_paths;
-use crate::folder::{Folder, Kind, ListedFile};
+use crate::folder::{Folder, Kind};
+use crate::listing::{ListedFile, distinct};
 use crate::location::Location;
 use crate::observer::Observer;
+
+/// Advice compares a name with every file, so only this many wrong names get it.
+const MOST_ADVISED: usize = 20;
 
 /// Folders to search besides the model's own.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -28,6 +33,8 @@ pub struct Library {
     /// The model's folder, and those that its `extra_model_paths.yaml` adds.
     pub(crate) own: Vec<Folder>,
     searched: Vec<Folder>,
+    /// Why names were refused. A mistake tends to stand on many lines of a prompt file.
+    refusals: Mutex<HashMap<(Kind, String), String>>,
 }
 
 impl Library {
@@ -49,17 +56,23 @@ impl Library {
                 Err(error) => observer.notice(&format!("not searching for models: {}", message(&error))),
             }
         }
-        Ok(Self { own: own.transpose()?.unwrap_or_default(), searched })
+        Ok(Self { own: own.transpose()?.unwrap_or_default(), searched, refusals: Mutex::default() })
     }
 
     pub(crate) fn folders(&self) -> impl Iterator<Item = &Folder> {
         self.own.iter().chain(&self.searched)
     }
 
+    /// Makes it read its folders again.
+    pub(crate) fn forget(&self) {
+        self.folders().for_each(Folder::forget);
+        self.refusals.lock().unwrap_or_else(PoisonError::into_inner).clear();
+    }
+
     /// Every file that may be of this kind. One with several names is listed once.
     pub fn files(&self, kind: Kind) -> Result<Vec<ListedFile>> {
         let each = self.folders().map(|folder| folder.files(kind)).collect::<Result<Vec<_>>>()?;
-        Ok(distinct(each.iter().flat_map(|files| files.iter())).into_iter().cloned().collect())
+        Ok(distinct(each.iter().flat_map(|listing| &listing.files)).cloned().collect())
     }
 
     /// What a user would type for each of them, such as `styles/ink`.
@@ -67,11 +80,10 @@ impl Library {
         Ok(self.files(kind)?.iter().map(ListedFile::typed).collect())
     }
 
-    /// Every file that [`is_called`] `name`, for a caller that can tell them apart by a hash.
+    /// Every file that [`is_called`](crate::is_called) `name`, for a caller that can tell them apart by a hash.
     pub fn matching(&self, kind: Kind, name: &str) -> Result<Vec<PathBuf>> {
         let each = self.folders().map(|folder| folder.files(kind)).collect::<Result<Vec<_>>>()?;
-        let called = each.iter().flat_map(|files| files.iter()).filter(|file| is_called(&file.path, name));
-        Ok(distinct(called).into_iter().map(|file| file.path.clone()).collect())
+        Ok(distinct(each.iter().flat_map(|listing| listing.called(name))).map(|file| file.path.clone()).collect())
     }
 
     /// The file that `name` stands for, if any. Its whole name counts before the end of one, and the right letter case
@@ -82,14 +94,14 @@ impl Library {
         let has_case =
             |file: &ListedFile| file.path.ends_with(&wanted) || file.path.with_extension("").ends_with(&wanted);
         for folder in self.folders() {
-            let files = folder.files(kind)?;
-            let mut called: Vec<_> = files.iter().filter(|file| is_called(&file.path, name)).collect();
+            let listing = folder.files(kind)?;
+            let mut called = listing.called(name);
             for is_better in [&is_whole as &dyn Fn(&ListedFile) -> bool, &has_case] {
                 if called.iter().any(|file| is_better(file)) {
                     called.retain(|file| is_better(file));
                 }
             }
-            match distinct(called)[..] {
+            match Vec::from_iter(distinct(called).take(2))[..] {
                 [] => {}
                 [file] => return Ok(Some(file.path.clone())),
                 [first, second, ..] => bad_input!(
@@ -107,6 +119,16 @@ impl Library {
     /// As [`named`](Self::named), with an error if there is none. It reaches only what is listed, so the name may come
     /// from anyone's prompt.
     pub fn find(&self, kind: Kind, name: &str) -> Result<Location> {
+        let (mut refusals, key) =
+            (self.refusals.lock().unwrap_or_else(PoisonError::into_inner), (kind, name.to_owned()));
+        if let Some(refusal) = refusals.get(&key) {
+            return Err(BadInput(refusal.clone()).into());
+        }
+        let found = self.find_anew(kind, name, refusals.len() < MOST_ADVISED);
+        found.inspect_err(|error| drop(refusals.insert(key, message(error))))
+    }
+
+    fn find_anew(&self, kind: Kind, name: &str, is_advised: bool) -> Result<Location> {
         if let Some(path) = self.named(kind, name)? {
             return Ok(Location::file(path));
         }
@@ -116,7 +138,8 @@ impl Library {
                 "there is no {subfolder}/ to find {shown} in; give --model ComfyUI's models folder, or {flag} the file"
             )
         }
-        let stems = self.files(kind)?.into_iter().map(|file| file_name(&file.name.with_extension("")));
+        let files = if is_advised { self.files(kind)? } else { Vec::new() };
+        let stems = files.into_iter().map(|file| file_name(&file.name.with_extension("")));
         let advice = did_you_mean(name, stems).unwrap_or(format!("put it in {subfolder}/, or give {flag} its path"));
         bad_input!("there is no {noun} {shown} in {}; {advice}", extra_paths::describe(self.folders()))
     }
@@ -129,27 +152,4 @@ impl Library {
             location => location,
         }
     }
-}
-
-impl ListedFile {
-    pub fn typed(&self) -> String {
-        self.name.with_extension("").iter().map(|part| part.to_string_lossy()).collect::<Vec<_>>().join("/")
-    }
-}
-
-/// Whether `name` is the file's, with or without its ending, after any of its folders, in any letter case.
-pub fn is_called(path: &Path, name: &str) -> bool {
-    let same = |ours: Option<&std::ffi::OsStr>, theirs: &str| {
-        let theirs = theirs.chars().flat_map(char::to_lowercase);
-        ours.is_some_and(|ours| ours.to_string_lossy().chars().flat_map(char::to_lowercase).eq(theirs))
-    };
-    let (mut parts, mut folders) = (name.rsplit(['/', '\\']), path.iter().rev().skip(1));
-    parts.next().is_some_and(|last| same(path.file_name(), last) || same(path.file_stem(), last))
-        && parts.all(|part| same(folders.next(), part))
-}
-
-/// Links often give one file several names.
-pub(crate) fn distinct<'a>(files: impl IntoIterator<Item = &'a ListedFile>) -> Vec<&'a ListedFile> {
-    let mut seen = BTreeSet::new();
-    files.into_iter().filter(|file| seen.insert(file.path.canonicalize().unwrap_or(file.path.clone()))).collect()
 }

@@ -5,13 +5,13 @@ use animaflow_files::{Blame, is_bad_input};
 use anyhow::{Result, anyhow, ensure};
 
 use crate::catalogue::catalogue;
+use crate::distilled;
 use crate::hub::{Hub, HubFile};
 use crate::library::{Library, SearchFolders};
 use crate::location::Location;
 use crate::observer::Observer;
 use crate::roles::ModelFiles;
 use crate::stamps::Stamps;
-use crate::{distilled, folder};
 
 /// The model options, as the user wrote them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -91,7 +91,7 @@ impl Model {
 
     /// Makes the library read its folders again, and says whether the model is still the one that was found.
     pub fn refresh(&self) -> bool {
-        self.library.folders().for_each(folder::Folder::forget);
+        self.library.forget();
         self.versions.changed().is_none() && !self.unread.as_ref().is_some_and(|file| self.hub.has(file))
     }
 

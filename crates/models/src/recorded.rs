@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::catalogue::catalogue;
 use crate::hash::Algorithm;
 use crate::hub::Hub;
-use crate::library::is_called;
+use crate::listing::is_called;
 use crate::location::Location;
 use crate::observer::{Observer, Silent};
 

@@ -9,10 +9,11 @@ use anyhow::{Result, ensure};
 
 use crate::catalogue::Catalogue;
 use crate::extra_paths::describe;
-use crate::folder::{Folder, Kind, ListedFile};
+use crate::folder::{Folder, Kind};
 use crate::hash::Algorithm;
 use crate::hub::{Hub, HubFile};
-use crate::library::{Library, distinct, is_called};
+use crate::library::Library;
+use crate::listing::{ListedFile, distinct, is_called};
 use crate::location::Location;
 use crate::observer::Observer;
 
@@ -31,8 +32,8 @@ impl<'a> Search<'a> {
     pub fn pick(&self, folders: &[&Folder], part: Part, dit: Option<&Weights>) -> Result<Option<PathBuf>> {
         let mut refused = Vec::new();
         for folder in folders {
-            let files = folder.files(Kind::Network(part))?;
-            let (files, mut usable) = (distinct(files.iter()), Vec::new());
+            let listing = folder.files(Kind::Network(part))?;
+            let (files, mut usable) = (Vec::from_iter(distinct(&listing.files)), Vec::new());
             for ListedFile { path, .. } in &files {
                 let source = Source::File(path.clone());
                 let parts = Weights::parts_in(&source);

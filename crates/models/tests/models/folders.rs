@@ -185,3 +185,25 @@ fn diffusers_and_gguf_files_are_candidates() {
     let (dit, text_encoder) = (copy("dit.gguf", "models/unet"), copy("text_encoder.gguf", "models/clip"));
     assert_eq!(machine.files(&machine.choose("models")), ModelFiles { dit, text_encoder, ..installed });
 }
+
+#[test]
+fn a_name_is_any_end_of_a_path_and_only_the_first_wrong_names_get_advice() {
+    let machine = Machine::new();
+    machine.install("models");
+    let [ink, other, _] =
+        ["a/ink", "b/Ink", "a/inky"].map(|name| machine.put(&format!("models/loras/{name}.safetensors"), b""));
+    let model = machine.find(&machine.choose("models")).unwrap();
+    let (library, ink, other) = (model.library(), path_of(&ink), path_of(&other));
+    assert_eq!(library.matching(Kind::Lora, "INK").unwrap(), [ink, other]);
+    assert_eq!(library.matching(Kind::Lora, r"loras\B\ink.safetensors").unwrap(), [other]);
+    assert!(
+        ["in", "nk", "oras/a/ink", "a", ""].iter().all(|name| library.matching(Kind::Lora, name).unwrap().is_empty())
+    );
+
+    let refusal = |name: &str| library.find(Kind::Lora, name).unwrap_err().to_string();
+    let advised = (0..30).filter(|number| refusal(&format!("inky{number}")).contains("did you mean"));
+    assert_eq!(advised.count(), 20);
+    assert!(refusal("inky0").contains("did you mean"));
+    machine.put("models/loras/inky0.safetensors", b"");
+    assert!(model.refresh() && library.find(Kind::Lora, "inky0").is_ok());
+}
