@@ -1,9 +1,9 @@
 //! From the model options to five files. Each comes from the first of these that has it: its own option, the
-//! diffusion model's file, the folders, the catalogue.
+//! diffusion model's file, the folders, the hub's cache, the config's folder, the hub.
 
 use animaflow_anima::{Part, Source, Weights};
 use animaflow_files::naming::expand_home;
-use animaflow_files::{BadInput, Blame, bad_input, did_you_mean};
+use animaflow_files::{BadInput, Blame, bad_input, did_you_mean, message};
 use anyhow::{Context, Result};
 
 use crate::catalogue::{Catalogue, CatalogueEntry, catalogue};
@@ -62,12 +62,16 @@ impl<'a> Search<'a> {
         let mut files = self.catalogue.locations(named.or(entry).unwrap_or(self.catalogue.default_entry()));
         // A model from the catalogue or the hub keeps the official parts, whatever the searched folders hold.
         let takes_any = !library.own.is_empty() || named.is_none() && dit.path().is_some();
-        let folders: Vec<_> = library.folders().filter(|_| takes_any).collect();
+        // One that is picked by its name takes them from the config's folder, as it would under `--dit`.
+        let is_picked = choice.model.as_deref().is_some_and(|text| named.is_none() && !expand_home(text).exists());
+        let folders = library.own.iter().chain(&library.searched).chain(library.fallback.iter().filter(|_| is_picked));
+        let folders: Vec<_> = folders.filter(|_| takes_any).collect();
+        let dit_weights = local_dit.as_ref().map(|(_, weights)| weights);
         for part in [Part::TextEncoder, Part::Vae] {
             let location = match (choice.file_for(part), &local_dit) {
                 (Some(text), _) => Some(self.given(text, part, &library)?),
                 (None, Some((source, _))) if Weights::parts_in(source)?.contains(&part) => Some(dit.clone()),
-                _ => self.pick(&folders, part, local_dit.as_ref().map(|(_, weights)| weights))?.map(Location::file),
+                _ => self.pick(&folders, part, dit_weights)?.map(Location::file),
             };
             // Now, and not after gigabytes of the other parts have been downloaded.
             if let Some(Location::Local(source)) = &location {
@@ -84,12 +88,21 @@ impl<'a> Search<'a> {
             return Err(BadInput(cause)).context(PartOption::Tokenizers);
         }
         for (file, names) in [(&mut files.qwen_tokenizer, QWEN_FILES), (&mut files.t5_tokenizer, T5_FILES)] {
-            let mut places = given.iter().chain(folders.iter().map(|folder| &folder.path));
+            let fallback = library.fallback.iter().filter(|_| self.must_download(file));
+            let mut places = given.iter().chain(folders.iter().copied().chain(fallback).map(|folder| &folder.path));
             *file = places.find_map(|place| tokenizer_in(place, names)).map_or(file.clone(), Location::file);
         }
         files.dit = dit.clone();
         for part in Part::ALL {
             files[part] = self.copy_of(&files[part], part, &library)?.map_or(files[part].clone(), Location::file);
+        }
+        for part in [Part::TextEncoder, Part::Vae].into_iter().filter(|&part| choice.file_for(part).is_none()) {
+            if self.must_download(&files[part]) {
+                match self.pick(&Vec::from_iter(&library.fallback), part, dit_weights) {
+                    Ok(path) => files[part] = path.map_or(files[part].clone(), Location::file),
+                    Err(error) => self.observer.notice(&format!("using the official {part}: {}", message(&error))),
+                }
+            }
         }
 
         let other_hub_file = dit.hub_file().filter(|_| entry.is_none());
@@ -113,6 +126,10 @@ impl<'a> Search<'a> {
         })
     }
 
+    fn must_download(&self, location: &Location) -> bool {
+        location.hub_file().is_some_and(|file| !self.hub.has(file))
+    }
+
     fn dit(&self, choice: &ModelChoice, named: Option<&CatalogueEntry>, library: &Library) -> Result<Location> {
         let file = choice.model.as_deref().filter(|_| named.is_none() && library.own.is_empty());
         let file = file.map(|text| self.model_file(text, library)).transpose()?;
@@ -133,7 +150,7 @@ impl<'a> Search<'a> {
         let dit = self.catalogue.locations(entry).dit;
         if let Some(text) = choice.model.as_deref().filter(|text| Folder::open(text.as_ref()).is_ok()) {
             let line = format!("{text} is the catalogue's {}; write ./{text} for the folder", entry.name);
-            if dit.hub_file().is_some_and(|file| !self.hub.has(file)) {
+            if self.must_download(&dit) {
                 bad_input!("{line}, or --dit {text} to download the model");
             }
             self.observer.notice(&line);

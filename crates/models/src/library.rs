@@ -25,6 +25,8 @@ pub struct SearchFolders {
     pub models: Vec<PathBuf>,
     /// Each holds LoRAs, at any depth.
     pub loras: Vec<PathBuf>,
+    /// The config's `model`. If it is a folder, it is searched last whatever model is named.
+    pub config_model: Option<String>,
 }
 
 /// Of several folders that have a name, the first counts.
@@ -32,7 +34,9 @@ pub struct SearchFolders {
 pub struct Library {
     /// The model's folder, and those that its `extra_model_paths.yaml` adds.
     pub(crate) own: Vec<Folder>,
-    searched: Vec<Folder>,
+    pub(crate) searched: Vec<Folder>,
+    /// The config's folder, when another model is named.
+    pub(crate) fallback: Vec<Folder>,
     /// Why names were refused. A mistake tends to stand on many lines of a prompt file.
     refusals: Mutex<HashMap<(Kind, String), String>>,
 }
@@ -40,8 +44,7 @@ pub struct Library {
 impl Library {
     /// `model` is the value of `--model`, which counts if it is a folder.
     pub fn open(model: Option<&str>, folders: &SearchFolders, observer: &dyn Observer) -> Result<Self> {
-        let named = model.filter(|model| catalogue().named(model).is_none()).map(expand_home);
-        let own = named.filter(|path| path.is_dir() || extra_paths::is_yaml(path)).map(|path| extra_paths::open(&path));
+        let own = model.and_then(as_folder).map(|path| extra_paths::open(&path)).transpose()?.unwrap_or_default();
         let mut searched = Vec::new();
         for path in folders.loras.iter().map(expand_home) {
             if !path.is_dir() {
@@ -49,18 +52,18 @@ impl Library {
             }
             searched.push(Folder::new(path.clone(), Some(vec![("loras".into(), path)])));
         }
-        for path in &folders.models {
-            // A drive that is not mounted should not stop the models that are elsewhere.
-            match extra_paths::open(&expand_home(path)) {
-                Ok(folders) => searched.extend(folders),
-                Err(error) => observer.notice(&format!("not searching for models: {}", message(&error))),
-            }
-        }
-        Ok(Self { own: own.transpose()?.unwrap_or_default(), searched, refusals: Mutex::default() })
+        // A drive that is not mounted should not stop the models that are elsewhere.
+        let open = |path: PathBuf| {
+            let ignore = |error: &_| observer.notice(&format!("not searching for models: {}", message(error)));
+            extra_paths::open(&path).inspect_err(ignore).unwrap_or_default()
+        };
+        searched.extend(folders.models.iter().map(expand_home).flat_map(open));
+        let fallback = folders.config_model.as_deref().filter(|&text| Some(text) != model).and_then(as_folder);
+        Ok(Self { own, searched, fallback: fallback.map(open).unwrap_or_default(), refusals: Mutex::default() })
     }
 
     pub(crate) fn folders(&self) -> impl Iterator<Item = &Folder> {
-        self.own.iter().chain(&self.searched)
+        self.own.iter().chain(&self.searched).chain(&self.fallback)
     }
 
     /// Makes it read its folders again.
@@ -146,10 +149,20 @@ impl Library {
 
     /// The file that an option names: by its path, its address on the hub, or its name.
     pub fn locate(&self, kind: Kind, text: &str) -> Result<Location> {
-        let is_name = Path::new(text).is_relative() && !text.starts_with(['.', '~']) && !text.starts_with("hf:");
         match Location::parse(text) {
-            Err(_) if is_name && self.folders().next().is_some() => self.find(kind, text),
+            Err(_) if is_name(text) && self.folders().next().is_some() => self.find(kind, text),
             location => location,
         }
     }
+}
+
+/// The folder, or the list of folders, that a value of `--model` names.
+fn as_folder(model: &str) -> Option<PathBuf> {
+    let is_folder = |path: &PathBuf| path.is_dir() || extra_paths::is_yaml(path);
+    catalogue().named(model).is_none().then(|| expand_home(model)).filter(is_folder)
+}
+
+/// Whether an option's value may be looked for in the folders, or is plainly a path or an address.
+pub(crate) fn is_name(text: &str) -> bool {
+    Path::new(text).is_relative() && !text.starts_with(['.', '~']) && !text.starts_with("hf:")
 }

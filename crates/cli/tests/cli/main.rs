@@ -3,6 +3,7 @@
 mod batch;
 mod commands;
 mod finishing;
+mod folders;
 mod generate;
 mod grids;
 mod history;

@@ -49,6 +49,7 @@ impl Config {
         lines.sort_by_key(|line| (line.format().is_none(), line.table.0 != "preset", line.item.line));
         lines.iter().try_for_each(|line| self.take(line).with_context(|| format!("line {}", line.item.line)))?;
         self.defaults = self.with_preset(self.defaults.clone())?;
+        self.folders.config_model = self.defaults.model.clone();
         let tables = self.models.iter().map(|(name, table)| Ok((name.clone(), self.with_preset(table.clone())?)));
         self.models = tables.collect::<Result<_>>()?;
         Ok(())

@@ -3,7 +3,7 @@
 use std::fs;
 
 use animaflow_anima::{Part, Source, Weights};
-use animaflow_models::{Model, ModelChoice, ModelFiles, catalogue};
+use animaflow_models::{Model, ModelChoice, ModelFiles, SearchFolders, catalogue};
 use anyhow::Result;
 
 use crate::mock::{Fault, Mock};
@@ -103,4 +103,23 @@ fn a_diffusers_transformer_brings_its_adapter() {
     let files = fetch(&machine, &mock, &choice).unwrap();
     Weights::open(&files.dit, Part::Dit).unwrap();
     assert_eq!(machine.files(&choice), files);
+}
+
+#[test]
+fn the_configs_folder_saves_a_download_but_never_displaces_a_cached_file() {
+    let (machine, mock) = (Machine::new(), hub_with_anima());
+    let installed = machine.install("models");
+    let folders = SearchFolders { config_model: machine.text("models"), ..SearchFolders::default() };
+    let tuned = machine.put("elsewhere.safetensors", DIT);
+    let choice = |model: ModelChoice| ModelChoice { folders: folders.clone(), ..model };
+    let outside = choice(machine.choose("elsewhere.safetensors"));
+    assert_eq!(machine.files(&outside), ModelFiles { dit: tuned, ..installed.clone() });
+    assert_eq!(fetch(&machine, &mock, &choice(named("aesthetic"))).unwrap().vae, installed.vae);
+    // The demo's text encoder is too small to pass for the official one.
+    assert!(mock.requests().iter().all(|request| request.path.contains("aesthetic") || request.path.contains("06b")));
+    assert_eq!(machine.files(&choice(named("demo"))), machine.files(&named("demo")));
+
+    let official = fetch(&machine, &mock, &named("aesthetic")).unwrap();
+    assert_eq!(machine.files(&choice(named("aesthetic"))), official);
+    assert_eq!(machine.files(&choice(named("tuned"))), installed);
 }
