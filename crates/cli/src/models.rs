@@ -34,7 +34,9 @@ pub fn run(args: &Args, setup: &Setup) -> Result<()> {
         return pull(hub, names, setup);
     }
     let folder = args.model.as_deref().or(setup.config.defaults.model.as_deref());
-    let found = Library::open(folder, &setup.config.folders, progress)?.inventory(hub)?;
+    let (config, usual) = (&setup.config, Library::open(None, &setup.config.folders, progress)?);
+    let library = Library::open(folder, &config.folders, progress)?;
+    let found = library.inventory(&usual, &|name| config.defines(name), hub)?;
     if args.json {
         catalogue().entries.iter().try_for_each(|entry| progress.result(&entry.as_json(hub).to_string()))?;
         return found.iter().try_for_each(|item| progress.result(&serde_json::to_string(item)?));

@@ -1,7 +1,7 @@
 //! The checkpoints and LoRAs on this machine, and whether each fits Anima.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use animaflow_anima::{Lora, Part, Source, Weights, check_fit};
 use animaflow_files::message;
@@ -11,8 +11,8 @@ use serde::Serialize;
 use crate::catalogue::catalogue;
 use crate::folder::Kind;
 use crate::hub::{Hub, HubFile};
-use crate::library::Library;
-use crate::listing::ListedFile;
+use crate::library::{Library, is_name};
+use crate::listing::{ListedFile, with_slashes};
 
 /// Where ModelSpec and the trainers put them.
 const TRIGGER_KEYS: [&str; 5] =
@@ -35,8 +35,16 @@ pub struct InventoryItem {
 }
 
 impl Library {
-    /// It reads only headers.
-    pub fn inventory(&self, hub: &Hub) -> Result<Vec<InventoryItem>> {
+    /// It reads only headers. `usual` is the library of a command that names a model which is no folder, and `is_taken`
+    /// says whether `--model` already means something else by a name.
+    pub fn inventory(&self, usual: &Self, is_taken: &dyn Fn(&str) -> bool, hub: &Hub) -> Result<Vec<InventoryItem>> {
+        let names_the_checkpoint = |name: &str, found: &ListedFile| {
+            catalogue().named(name).is_none() && !is_taken(name) && usual.gives(Kind::Network(Part::Dit), name, found)
+        };
+        let names_the_lora = |name: &str, found: &ListedFile| {
+            let is_unknown = || usual.named(Kind::Lora, name).is_ok_and(|path| path.is_none());
+            self.gives(Kind::Lora, name, found) && (usual.gives(Kind::Lora, name, found) || is_unknown())
+        };
         let source = |found: &ListedFile| Source::File(found.path.clone());
         let cached = |files: Vec<&HubFile>| {
             Vec::from_iter(files.into_iter().filter_map(|file| hub.cached(file)).map(Source::File))
@@ -49,7 +57,7 @@ impl Library {
             if parts.is_empty() || parts.contains(&Part::Dit) {
                 encoders.push(source(found));
                 let opened = Weights::open(&source(found), Part::Dit).map(|dit| dits.push(dit));
-                items.push(InventoryItem::new("checkpoint", found, Some(opened)));
+                items.push(InventoryItem::new("checkpoint", found, names_the_checkpoint, Some(opened)));
             }
         }
         dits.extend(cached(catalogue().files(Part::Dit)).iter().flat_map(|source| Weights::open(source, Part::Dit)));
@@ -72,19 +80,37 @@ impl Library {
             items.push(InventoryItem {
                 trigger_words,
                 tags,
-                ..InventoryItem::new("lora", found, fit.unwrap_or_else(|error| Some(Err(error))))
+                ..InventoryItem::new("lora", found, names_the_lora, fit.unwrap_or_else(|error| Some(Err(error))))
             });
         }
         Ok(items)
     }
+
+    /// Whether an option that is given `name` gets this file.
+    fn gives(&self, kind: Kind, name: &str, file: &ListedFile) -> bool {
+        let is_the_file =
+            |path: PathBuf| path == file.path || path.canonicalize().ok() == file.path.canonicalize().ok();
+        is_name(name) && !Path::new(name).exists() && self.named(kind, name).ok().flatten().is_some_and(is_the_file)
+    }
 }
 
 impl InventoryItem {
-    fn new(kind: &'static str, found: &ListedFile, fit: Option<Result<()>>) -> Self {
+    fn new(
+        kind: &'static str,
+        found: &ListedFile,
+        works: impl Fn(&str, &ListedFile) -> bool,
+        fit: Option<Result<()>>,
+    ) -> Self {
+        // The shortest name that no other file or model answers to, or else the whole path.
+        let parts: Vec<_> = found.path.iter().collect();
+        let ends = (0..=parts.len() - found.name.iter().count()).rev().map(|start| PathBuf::from_iter(&parts[start..]));
+        let mut names = std::iter::once(found.typed()).chain(ends.map(|end| with_slashes(&end)));
+        let whole = || std::path::absolute(&found.path).unwrap_or_default().display().to_string();
+        let name = names.find(|name| works(name, found)).unwrap_or_else(whole);
         let (fits, path) = (fit.as_ref().map(Result::is_ok), found.path.clone());
         let problem =
             fit.and_then(Result::err).map(|error| message(&error).replace(&format!("{}: ", path.display()), ""));
-        Self { kind, name: found.typed(), path, fits, problem, trigger_words: None, tags: Vec::new() }
+        Self { kind, name, path, fits, problem, trigger_words: None, tags: Vec::new() }
     }
 }
 

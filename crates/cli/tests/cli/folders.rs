@@ -22,3 +22,28 @@ fn the_configs_folder_stays_in_force_whatever_model_is_named() {
     sandbox.run(&words("upscale a.png --model turbo --upscaler soft"));
     assert!(sandbox.run(&words("models pull dit")).0.contains("text_encoder.safetensors"));
 }
+
+#[test]
+fn every_listed_name_gives_its_own_file() {
+    let sandbox = with_a_folder("[models.mine]\nmodel = 'demo'");
+    let dit = std::fs::read(sandbox.path("comfy/dit.safetensors")).unwrap();
+    let places = [
+        "comfy/unet/turbo",
+        "comfy/unet/twin",
+        "comfy/checkpoints/twin",
+        "comfy/unet/comfy",
+        "comfy/unet/mine",
+        "other/unet/twin",
+    ];
+    places.iter().for_each(|place| sandbox.write(&format!("{place}.safetensors"), &dit));
+    let mut listed = objects(&sandbox.run(&words("models --json --model other")).0);
+    listed.retain(|item| item["kind"] == "checkpoint");
+    assert_eq!(listed.len(), places.len() + 1);
+    sandbox.install_demo("other");
+    for item in &listed {
+        let (name, path) = (item["name"].as_str().unwrap(), item["path"].as_str().unwrap());
+        let pulled = sandbox.run(&["models", "pull", name]).0;
+        assert!(name != "mine" && pulled.lines().next().unwrap().ends_with(path), "{name} gives {pulled}");
+    }
+    assert!(listed.iter().any(|item| item["name"] == "dit"));
+}

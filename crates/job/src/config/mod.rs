@@ -1,6 +1,7 @@
 //! The user's config file: defaults, presets, settings for one model, and folders to search.
 
 mod read;
+mod tables;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
