@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use animaflow_files::Blame;
 use animaflow_job::Config;
+use animaflow_models::Library;
 use animaflow_ops::{Backend, Precision, best_precision, card_capacity, free_memory, open_device, slow_build_advice};
 use anyhow::{Context, Result, ensure};
 
@@ -27,6 +28,9 @@ pub fn run(args: &Args, setup: &Setup) -> Result<()> {
             writeln!(out, "config: {} ({})", path.display(), if path.exists() { "not read" } else { "there is none" })?
         }
         None => writeln!(out, "config: none; set XDG_CONFIG_HOME to have one")?,
+    }
+    for line in config.unmatched_tables(&Library::open(None, &config.folders, &*setup.progress)?)? {
+        writeln!(out, "{line}")?;
     }
     if let Some(capacity) = card_capacity(choice) {
         writeln!(out, "this card's step noise: --step-noise cuda:{capacity}")?;

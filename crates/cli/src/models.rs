@@ -37,12 +37,15 @@ pub fn run(args: &Args, setup: &Setup) -> Result<()> {
     let (config, usual) = (&setup.config, Library::open(None, &setup.config.folders, progress)?);
     let library = Library::open(folder, &config.folders, progress)?;
     let found = library.inventory(&usual, &|name| config.defines(name), hub)?;
+    let unmatched = config.unmatched_tables(&library)?;
     if args.json {
+        unmatched.iter().for_each(|line| progress.notice(line));
         catalogue().entries.iter().try_for_each(|entry| progress.result(&entry.as_json(hub).to_string()))?;
         return found.iter().try_for_each(|item| progress.result(&serde_json::to_string(item)?));
     }
     catalogue().entries.iter().try_for_each(|entry| progress.result(&entry.as_text(hub)))?;
     found.iter().try_for_each(|item| progress.result(&item.to_string()))?;
+    unmatched.iter().try_for_each(|line| progress.result(line))?;
     progress.result(&format!(
         "Cache: {}{}",
         hub.cache().display(),

@@ -47,3 +47,14 @@ fn every_listed_name_gives_its_own_file() {
     }
     assert!(listed.iter().any(|item| item["name"] == "dit"));
 }
+
+#[test]
+fn a_table_for_no_model_is_named() {
+    let tables = ["dmeo", "demo", "Turbo", "dit"].map(|name| format!("[models.{name}]\nsteps = 3\n")).concat();
+    let sandbox = with_a_folder(&format!("{tables}[models.mine]\nmodel = 'demo'"));
+    for command in ["models", "doctor"] {
+        let said = sandbox.run(&[command]).0;
+        let lines: Vec<_> = said.lines().filter(|line| line.contains("matches no model")).collect();
+        assert!(lines.len() == 1 && lines[0].contains("dmeo"), "{said}");
+    }
+}
