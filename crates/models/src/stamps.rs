@@ -34,5 +34,7 @@ pub(crate) fn stamp(path: &Path) -> io::Result<String> {
     };
     #[cfg(windows)]
     let changed = animaflow_ops::change_time(path);
-    Ok(format!("{} {:?} {changed:?}", about.len(), about.modified()?))
+    // A drive that went away and came back leaves the file as it was, but not what was read from it meanwhile.
+    let losses = "!".repeat(animaflow_ops::Bytes::lost_mappings(path));
+    Ok(format!("{} {:?} {changed:?}{losses}", about.len(), about.modified()?))
 }

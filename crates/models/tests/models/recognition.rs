@@ -89,3 +89,17 @@ fn hashes_are_the_standards_own() {
     }
     assert_fails(FileHash::start(&Source::File(machine.path("absent"))).wait(), &["cannot read", "absent"]);
 }
+
+#[test]
+#[cfg(unix)]
+fn a_mapped_file_that_is_cut_short_gives_zeros_and_counts_as_changed() {
+    let machine = Machine::new();
+    let source = machine.put("model", &vec![7; 1 << 20]);
+    let (bytes, path) = (source.bytes().unwrap(), path_of(&source));
+    fs::write(path, [7]).unwrap();
+    let after_the_cut = animaflow_models::Stamps::of([path]);
+    assert_eq!(std::hint::black_box(&bytes)[1 << 19], 0);
+    drop(bytes);
+    assert_fails(after_the_cut.ensure_unchanged(), &["model changed while it was read"]);
+    assert_eq!(*source.bytes().unwrap(), [7]);
+}

@@ -7,11 +7,13 @@ use std::ops::{Deref, Range};
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use memmap2::Mmap;
+mod guard;
+
+use self::guard::Mapping;
 
 enum Store {
     /// With the file itself if it is far away, where a page fault costs a round trip.
-    Mapped(Mmap, Option<Mutex<File>>),
+    Mapped(Mapping, Option<Mutex<File>>),
     Static(&'static [u8]),
     Owned(Vec<u8>),
 }
@@ -29,13 +31,17 @@ impl Bytes {
     pub fn map(path: &Path) -> io::Result<Self> {
         let file = File::open(path)?;
         let is_far = is_far(&file);
-        Self::map_file(file, is_far)
+        Self::map_file(path, file, is_far)
     }
 
-    fn map_file(file: File, is_far: bool) -> io::Result<Self> {
-        // SAFETY: the mapping is read-only. As with every loader, the file must not be rewritten in place meanwhile.
-        let map = unsafe { Mmap::map(&file)? };
-        Ok(Self::whole(Store::Mapped(map, is_far.then(|| file.into()))))
+    fn map_file(path: &Path, file: File, is_far: bool) -> io::Result<Self> {
+        Ok(Self::whole(Store::Mapped(Mapping::new(path, &file)?, is_far.then(|| file.into()))))
+    }
+
+    /// How often a mapping of this file could not be read, as when the file was cut short or its drive went away. Such a
+    /// mapping holds zeros from then on, so whatever was computed from it must be dropped.
+    pub fn lost_mappings(path: &Path) -> usize {
+        guard::lost_mappings(path)
     }
 
     fn whole(store: Store) -> Self {
@@ -66,7 +72,7 @@ impl Bytes {
 impl Store {
     fn all(&self) -> &[u8] {
         match self {
-            Self::Mapped(map, _) => map,
+            Self::Mapped(Mapping(map), _) => map,
             Self::Static(bytes) => bytes,
             Self::Owned(bytes) => bytes,
         }
@@ -114,7 +120,7 @@ impl Deref for Bytes {
 
     fn deref(&self) -> &[u8] {
         // Of a whole file only the header is looked at.
-        if let Store::Mapped(map, Some(file)) = &*self.store
+        if let Store::Mapped(Mapping(map), Some(file)) = &*self.store
             && self.size() < map.len()
             && let Some(copy) = self.copy.get_or_init(|| self.read(file))
         {
@@ -127,7 +133,7 @@ impl Deref for Bytes {
 #[cfg(unix)]
 impl Drop for Bytes {
     fn drop(&mut self) {
-        if let Store::Mapped(map, _) = &*self.store {
+        if let Store::Mapped(Mapping(map), _) = &*self.store {
             let advice = memmap2::UncheckedAdvice::DontNeed;
             // SAFETY: pages of a shared, read-only file mapping come back with the same contents when next read.
             let _ = unsafe { map.unchecked_advise_range(advice, self.range.start, self.range.len()) };
@@ -142,7 +148,7 @@ mod tests {
     #[test]
     fn a_part_of_a_far_file_is_read_once_and_only_when_it_is_used() -> io::Result<()> {
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("Cargo.toml");
-        let part = Bytes::map_file(File::open(&path)?, true)?.slice(5..90).unwrap().slice(10..30).unwrap();
+        let part = Bytes::map_file(&path, File::open(&path)?, true)?.slice(5..90).unwrap().slice(10..30).unwrap();
         assert!(part.size() == 20 && part.copy.get().is_none());
         assert_eq!(*part, std::fs::read(path)?[15..35]);
         assert_eq!(part.as_ptr(), part.copy.get().unwrap().as_ref().unwrap().as_ptr());
