@@ -55,11 +55,18 @@ pub fn header(bytes: &Bytes) -> Result<Header> {
 fn zipped(bytes: &Bytes) -> Option<(Pickle<'_>, Id, Storages)> {
     let mut archive = ZipArchive::new(Cursor::new(&bytes[..])).ok()?;
     let (mut pickle, mut storages) = (None, Storages::new());
+    // Entries that overlap could have the same bytes checked again and again.
+    let mut unchecked = bytes.len();
     for index in 0..archive.len() {
         let entry =
             archive.by_index_raw(index).ok().filter(|entry| entry.compression() == CompressionMethod::Stored)?;
         let start = usize::try_from(entry.data_start()?).ok()?;
         let place = start..start.checked_add(usize::try_from(entry.size()).ok()?)?;
+        unchecked = unchecked.checked_sub(place.len())?;
+        // PyTorch can be told to compute no checksums, and then writes 0.
+        if ![0, crc32fast::hash(bytes.get(place.clone())?)].contains(&entry.crc32()) {
+            return None;
+        }
         match str::from_utf8(entry.name_raw()).ok()?.rsplit('/').take(2).collect::<Vec<_>>()[..] {
             ["data.pkl", _] => pickle = bytes.get(place),
             ["byteorder", _] if bytes.get(place.clone())? != b"little" => return None,

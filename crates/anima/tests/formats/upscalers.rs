@@ -106,3 +106,12 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_pth_that_fails_its_checksum_is_refused() {
+    let mut bytes = files::read("upscalers/compact.zip.pth");
+    let mut archive = zip::ZipArchive::new(std::io::Cursor::new(bytes.clone())).unwrap();
+    let name = archive.file_names().map(|name| name.unwrap().into_owned()).find(|name| name.ends_with("/data/0"));
+    bytes[archive.by_name(&name.unwrap()).unwrap().data_start().unwrap() as usize] ^= 1;
+    assert!(format!("{:#}", load(&in_memory(bytes)).err().unwrap()).contains("damaged"));
+}
