@@ -56,8 +56,8 @@ impl Canvas {
 }
 
 impl Sheet {
-    pub fn new(mut pixels: DynamicImage, profile: Option<Vec<u8>>) -> Self {
-        let (colours, profile) = Colours::settle(&mut pixels, profile);
+    pub fn new(pixels: DynamicImage, profile: Option<Vec<u8>>) -> Self {
+        let (colours, profile) = Colours::with_profile(profile);
         Self { pixels, profile, colours }
     }
 
