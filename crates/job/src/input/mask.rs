@@ -7,6 +7,8 @@ use image::{GrayImage, Luma, Rgba};
 const RINGING: u8 = 48;
 /// An alpha from here up is an editor's rounding, not transparency.
 const OPAQUE: u8 = 250;
+/// This many pixels, or as many in each megapixel, are a slip of the brush and say nothing of what marks the mask.
+const STRAY_PIXELS: usize = 8;
 
 pub struct Mask {
     /// 0 keeps a pixel and 255 repaints it.
@@ -23,14 +25,23 @@ impl Mask {
         let levels = |level: &dyn Fn(&Rgba<u8>) -> u8| {
             GrayImage::from_fn(pixels.width(), pixels.height(), |x, y| Luma([level(&pixels[(x, y)])]))
         };
-        if pixels.pixels().all(|pixel| pixel[3] >= OPAQUE) {
+        let count = |test: &dyn Fn(&Rgba<u8>) -> bool| pixels.pixels().filter(|pixel| test(pixel)).count();
+        let stray = STRAY_PIXELS * pixels.pixels().len().div_ceil(1 << 20);
+        let is_visible = |pixel: &Rgba<u8>| pixel[3] > RINGING;
+        let is_coloured = |pixel: &Rgba<u8>| pixel.0[..3].iter().any(|&value| brightness(pixel) - value > RINGING);
+        let white = count(&|pixel| is_visible(pixel) && is_white(pixel));
+        let not_white = count(&|pixel| is_visible(pixel) && !is_white(pixel));
+        // In whole pixels, so that a faint edge weighs little and a soft stroke counts.
+        let see_through =
+            pixels.pixels().filter(|pixel| pixel[3] < OPAQUE).map(|pixel| usize::from(u8::MAX - pixel[3]));
+        let transparent = see_through.sum::<usize>().div_ceil(255);
+        if transparent == 0 || transparent <= stray && transparent < white && count(&is_coloured) <= stray {
             let margin = if decoded.format == Format::Png { 0 } else { RINGING };
             Self { levels: levels(&|pixel| snapped(brightness(pixel), margin)), marked_by: "white" }
-        } else if pixels.pixels().filter(|pixel| pixel[3] > RINGING).all(is_white)
-            && pixels.pixels().any(|pixel| pixel[3] > 0)
-        {
+        } else if not_white <= stray.min(white / 2) && count(&|pixel| pixel[3] > 0) > 0 {
             // White strokes on an empty layer.
-            Self { levels: levels(&|pixel| pixel[3]), marked_by: "white" }
+            let level = |pixel: &Rgba<u8>| if is_visible(pixel) && !is_white(pixel) { 0 } else { pixel[3] };
+            Self { levels: levels(&level), marked_by: "white" }
         } else {
             // As ComfyUI's mask editor saves it.
             Self { levels: levels(&|pixel| u8::MAX - pixel[3]), marked_by: "transparent" }
@@ -74,5 +85,29 @@ fn snapped(level: u8, margin: u8) -> u8 {
         _ if level < margin => 0,
         _ if level > u8::MAX - margin => u8::MAX,
         _ => level,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use image::RgbaImage;
+
+    use super::*;
+
+    #[test]
+    fn a_stray_pixel_does_not_turn_a_mask_round() {
+        let repainted = |inside: [u8; 4], outside: [u8; 4], corner: [u8; 4]| {
+            let mut pixels = RgbaImage::from_fn(32, 32, |x, y| Rgba(if x < 8 && y < 8 { inside } else { outside }));
+            pixels[(31, 31)] = Rgba(corner);
+            let mask = Mask::new(Decoded { pixels: pixels.into(), format: Format::Png, profile: None });
+            mask.levels.iter().filter(|&&level| level > 0).count()
+        };
+        let (white, black, red, clear) = ([255; 4], [0, 0, 0, 255], [255, 0, 0, 255], [0; 4]);
+        assert_eq!(repainted(white, black, [0, 0, 0, 240]), 64);
+        assert_eq!(repainted(white, black, clear), 64);
+        assert_eq!(repainted(white, clear, black), 64);
+        // In a picture, as ComfyUI's editor saves it, even one clear pixel is the mask.
+        assert_eq!(repainted(white, red, clear), 1);
+        assert_eq!(repainted(clear, black, white), 64);
     }
 }
