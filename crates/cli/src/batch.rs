@@ -64,7 +64,7 @@ pub fn run(args: &Args, setup: &Setup) -> Result<()> {
     };
     let (root, is_stream) = (args.output.as_deref(), args.file == Path::new("-"));
     let folder = root.map(RunFolder::existing).transpose()?.flatten();
-    let listing = Listing { folder, json: args.run.save.json, output: &mut io::stdout() };
+    let listing = Listing { folder, json: args.run.save.json, output: &mut &*progress };
     let begin = &|origin: &Origin| {
         if args.progress {
             progress.report_steps_in(origin.sign(serde_json::json!({})));

@@ -50,15 +50,15 @@ pub fn upscale(args: &UpscaleArgs, setup @ Setup { config, progress }: &Setup) -
     let work = |(picture, destination)| Upscaling { picture, upscaler: upscaler.clone(), destination };
     let works = Vec::from_iter(copies.into_iter().map(work));
     works.iter().try_for_each(|work| work.check(&mut engine, saver.options))?;
-    engine.run(&works, |work, contents| progress.result(&saver.copy(contents?, &work.destination)?.to_string_lossy()))
+    engine.run(&works, |work, contents| progress.path(&saver.copy(contents?, &work.destination)?))
 }
 
 pub fn convert(args: &Args, setup: &Setup) -> Result<()> {
     let (saver, copies) = args.plan("", setup)?;
     copies.iter().try_for_each(|(picture, destination)| saver.options.check_copy(picture, None, destination))?;
-    copies.iter().try_for_each(|(picture, destination)| {
-        setup.progress.result(&saver.copy(Contents::read(picture)?, destination)?.to_string_lossy())
-    })
+    copies
+        .iter()
+        .try_for_each(|(picture, destination)| setup.progress.path(&saver.copy(Contents::read(picture)?, destination)?))
 }
 
 impl Args {

@@ -1,6 +1,6 @@
 //! `animaflow doctor`: what a user or a bug report needs to know about this machine.
 
-use std::io::{self, Write};
+use std::io::Write;
 
 use animaflow_files::Blame;
 use animaflow_job::Config;
@@ -19,7 +19,7 @@ pub struct Args {
 
 pub fn run(args: &Args, setup: &Setup) -> Result<()> {
     let (config, choice) = (&setup.config, args.device.choice(setup));
-    let mut out = io::stdout().lock();
+    let mut out = &*setup.progress;
     writeln!(out, "animaflow {} on {} {}", env!("CARGO_PKG_VERSION"), std::env::consts::OS, std::env::consts::ARCH)?;
     writeln!(out, "cores: {}", std::thread::available_parallelism()?)?;
     match Config::usual_path() {

@@ -15,5 +15,5 @@ pub struct Args {
 
 pub fn run(args: &Args, progress: &Progress) -> Result<()> {
     let written = animaflow_batch::gallery::survey(&args.folder, progress)?;
-    written.iter().try_for_each(|path| progress.result(&path.to_string_lossy()))
+    written.iter().try_for_each(|path| progress.path(path))
 }

@@ -116,11 +116,11 @@ impl<'a> Drawer<'a> {
             left -= 1;
             let origin = Origin { is_last: origin.line.map(|_| left == 0), ..origin.clone() };
             let object = describe(&path, job, picture.pixels.dimensions(), picture.evaluations, picture.timings);
-            progress.result(&if flags.save.json {
-                origin.sign_answer(object).to_string()
+            if flags.save.json {
+                progress.result(&origin.sign_answer(object).to_string())
             } else {
-                path.display().to_string()
-            })?;
+                progress.path(&path)
+            }?;
             saved(path, &picture)
         })
     }
@@ -131,8 +131,8 @@ impl<'a> Drawer<'a> {
         let name = if naming::is_folder(name) { name.join(naming::file_name(&own)) } else { name.to_owned() };
         let name = naming::with_format(&name, self.saver.options.encoding.format)?;
         self.saver.options.check_copy(picture, None, &name)?;
-        let path = self.saver.copy(Contents::read(picture)?, &name)?.display().to_string();
-        let line = if self.flags.save.json { origin.sign_answer(json!({ "path": path })).to_string() } else { path };
-        self.progress.result(&line)
+        let path = self.saver.copy(Contents::read(picture)?, &name)?;
+        let answer = origin.sign_answer(json!({ "path": path.to_string_lossy() }));
+        if self.flags.save.json { self.progress.result(&answer.to_string()) } else { self.progress.path(&path) }
     }
 }

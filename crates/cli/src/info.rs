@@ -52,8 +52,9 @@ impl Args {
             object["path"] = path.into();
             return Ok(object.to_string());
         }
-        let line =
-            |name: &str, value: &str| format!("{:NAME_COLUMN$} {}", shown(name), shown(value)).trim_end().to_owned();
+        let line = |name: &str, value: &str| {
+            format!("{:NAME_COLUMN$} {}", indented(name), indented(value)).trim_end().to_owned()
+        };
         let lines = rows(metadata).iter().map(|(name, value)| line(name, value)).collect::<Vec<_>>().join("\n");
         Ok(if count == 1 { lines } else { format!("{}\n{lines}\n", line("file", &path)) })
     }
@@ -102,9 +103,7 @@ fn described(name: &str, file: &RecordedFile) -> String {
     file.sha256.as_ref().map_or_else(|| name.to_owned(), |hash| format!("{name}  {hash}"))
 }
 
-/// A stranger's text must not steer the terminal. Its further lines stay in their column.
-fn shown(text: &str) -> String {
-    let safe = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
-    let lines: Vec<String> = text.lines().map(|line| line.chars().map(safe).collect()).collect();
-    lines.join(&format!("\n{:NAME_COLUMN$} ", ""))
+/// A text's further lines stay in their column.
+fn indented(text: &str) -> String {
+    text.lines().collect::<Vec<_>>().join(&format!("\n{:NAME_COLUMN$} ", ""))
 }

@@ -64,18 +64,15 @@ fn pull(hub: &Hub, names: &[String], Setup { config, progress }: &Setup) -> Resu
     let models = names.iter().map(|name| Model::find(&choice(name), &**progress)).collect::<Result<Vec<_>>>()?;
     for (name, model) in names.iter().zip(models) {
         if let Some(file) = HubFile::parse(name)? {
-            let source = Source::File(hub.fetch(&catalogue().listed(file), &**progress)?);
-            if !is_diffusion_model(&source) {
-                progress.result(&source.to_string())?;
+            let path = hub.fetch(&catalogue().listed(file), &**progress)?;
+            if !is_diffusion_model(&Source::File(path.clone())) {
+                progress.path(&path)?;
                 continue;
             }
         }
         let mut sources: Vec<_> = model.fetch(&**progress)?.each().cloned().collect();
         sources.dedup();
-        sources
-            .iter()
-            .filter(|source| matches!(source, Source::File(_)))
-            .try_for_each(|source| progress.result(&source.to_string()))?;
+        sources.iter().filter_map(Source::path).try_for_each(|path| progress.path(path))?;
         progress.notice(&format!("{} is ready for offline use", model.name()));
     }
     Ok(())

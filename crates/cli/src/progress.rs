@@ -1,6 +1,7 @@
 //! All that the user sees: results on standard output, progress and messages on standard error.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
+use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -64,13 +65,23 @@ impl Progress {
     }
 
     pub fn result(&self, line: &str) -> Result<()> {
+        self.print(&as_text(line))
+    }
+
+    /// A script that reads standard output gets the path as it is, so that it can open the file.
+    pub fn path(&self, path: &Path) -> Result<()> {
+        let line = path.to_string_lossy();
+        if io::stdout().is_terminal() { self.result(&line) } else { self.print(&line) }
+    }
+
+    fn print(&self, line: &str) -> Result<()> {
         self.above_the_bars(String::new(), || writeln!(io::stdout(), "{line}"))
             .context("cannot write to standard output")
     }
 
     /// A message that cannot be shown is no reason to stop.
     pub fn message(&self, line: &str) {
-        self.paint(format!("{line}\n").as_bytes(), String::new());
+        self.paint(format!("{}\n", as_text(line)).as_bytes(), String::new());
     }
 
     /// Writes to standard error. `eraser` is written before whatever comes next.
@@ -106,12 +117,13 @@ impl Progress {
     }
 
     fn show(&self, meter: &mut Option<Meter>, template: &'static str, message: &str, done: u64, total: u64) {
+        let message = as_text(message);
         if meter.as_ref().is_some_and(|old| old.template != template || old.bar.message() != message) {
             self.retire(meter);
         }
         let Meter { bar, start: (began, first), .. } = meter.get_or_insert_with(|| {
             let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
-            let bar = ProgressBar::hidden().with_style(style).with_position(done).with_message(message.to_owned());
+            let bar = ProgressBar::hidden().with_style(style).with_position(done).with_message(message);
             let bar = self.bars.add(bar);
             bar.reset_eta();
             if !bar.is_hidden() {
@@ -127,6 +139,31 @@ impl Progress {
             bar.set_prefix(format!(", {} left", HumanDuration(left)));
         }
     }
+}
+
+/// Standard output, for what is written piece by piece. Each piece is whole UTF-8.
+impl Write for &Progress {
+    fn write(&mut self, piece: &[u8]) -> io::Result<usize> {
+        let text = as_text(&String::from_utf8_lossy(piece));
+        self.above_the_bars(String::new(), || io::stdout().write_all(text.as_bytes())).map(|()| piece.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        io::stdout().flush()
+    }
+}
+
+/// Prompts, names and headers come from anyone, and must not steer the terminal. Control characters are spelled as in
+/// JSON, so that a line of JSON keeps its meaning.
+fn as_text(text: &str) -> String {
+    let mut shown = String::new();
+    for letter in text.chars() {
+        match letter.is_control() && !matches!(letter, '\n' | '\t') {
+            true => shown += &format!("\\u{:04x}", u32::from(letter)),
+            false => shown.push(letter),
+        }
+    }
+    shown
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

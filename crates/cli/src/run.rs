@@ -40,7 +40,7 @@ impl RunFlags {
                 Ok(_) if origin.is_reference => Ok(()),
                 Err(_) if origin.line.is_none() => Ok(()),
                 _ if self.save.json => progress.result(&origin.answer(outcome).to_string()),
-                Ok(saved) => progress.result(&saved.path.to_string_lossy()),
+                Ok(saved) => progress.path(&saved.path),
                 Err(_) if is_stream => progress.result(""),
                 Err(_) => Ok(()),
             }

@@ -114,7 +114,7 @@ impl InventoryItem {
     }
 }
 
-/// A header's text is a stranger's, and must not steer the terminal.
+/// On one line.
 impl std::fmt::Display for InventoryItem {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         let fit = match (&self.problem, self.fits) {
@@ -125,7 +125,7 @@ impl std::fmt::Display for InventoryItem {
         let tags = (!self.tags.is_empty()).then(|| format!("; trained on: {}", self.tags.join(", ")));
         let words =
             self.trigger_words.as_ref().map(|words| format!("; trigger words: {words}")).or(tags).unwrap_or_default();
-        f.write_str(&format!("{} {}: {fit}{words:.300}", self.kind, self.name).replace(char::is_control, " "))
+        f.write_str(&format!("{} {}: {fit}{words:.300}", self.kind, self.name).replace(['\r', '\n'], " "))
     }
 }
 

@@ -58,3 +58,27 @@ fn a_table_for_no_model_is_named() {
         assert!(lines.len() == 1 && lines[0].contains("dmeo"), "{said}");
     }
 }
+
+#[test]
+#[cfg(unix)]
+fn escapes_are_shown_as_text_but_a_piped_path_stays_usable() {
+    let (sandbox, name) = (with_a_folder(""), "a\u{1b}]0;x\u{7}\u{9b}");
+    sandbox.write_lora(&format!("comfy/loras/{name}.safetensors"), 0.5);
+    let file = format!("{name}.png");
+    let (path, told) = sandbox.run(&[&["generate", name, "--lora", name, "-o", &file], &words(QUICK)[..]].concat());
+    assert!(sandbox.path(path.trim_end()).is_file());
+    let json = sandbox.run(&["info", &file, "--json"]).0;
+    assert_eq!(objects(&json)[0]["settings"]["prompt"], name);
+    sandbox.write("p.jsonl", serde_json::json!({ "prompt": "a\u{9b}" }).to_string());
+    let shown = [
+        told,
+        json,
+        sandbox.run(&["info", &file]).0,
+        sandbox.run(&["models"]).0,
+        sandbox.run(&words("batch p.jsonl --dry-run --json")).0,
+        sandbox.refuse(&["info", name], 2),
+    ];
+    for text in shown {
+        assert!(!text.replace('\n', "").contains(char::is_control), "{text:?}");
+    }
+}

@@ -25,7 +25,7 @@ fn info_shows_the_settings_and_no_control_character() {
     let prompt = "a red circle\n\u{1b}[2J 猫";
     generate(&sandbox, prompt, &["--seed", "7", "-o", "a.png"]);
     let (text, _) = sandbox.run(&["info", "a.png"]);
-    assert!(text.starts_with("prompt          a red circle\n                \\u{1b}[2J 猫\n"), "{text}");
+    assert!(text.starts_with("prompt          a red circle\n                \\u001b[2J 猫\n"), "{text}");
     assert!(text.contains("\nseed            7\n"), "{text}");
     let object: Value = serde_json::from_str(&sandbox.run(&["info", "a.png", "--json"]).0).unwrap();
     assert_eq!([&object["settings"]["prompt"], &object["dialect"], &object["model"]], [prompt, "animaflow", "demo"]);
