@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use animaflow_files::text;
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use glob::Pattern;
 use walkdir::WalkDir;
-use yaml_rust2::parser::{Event, Parser};
 
 use super::template::MOST_NESTING;
+use super::yaml;
 use crate::read::MOST_FILE_MIB;
 
 const MOST_FILES: usize = 200_000;
@@ -24,6 +24,8 @@ pub struct List {
 enum ListSource {
     Text(PathBuf),
     Listed(Rc<List>),
+    /// The mistake in a list of a YAML file.
+    Faulty(String),
 }
 
 pub struct Folders {
@@ -36,8 +38,26 @@ pub struct Folders {
 struct Index {
     /// By their names in lower case, since packs are written where letter case does not count.
     sources: BTreeMap<String, ListSource>,
-    /// Why a file could not be read. It matters only if a name is not found.
-    damage: Option<String>,
+    unread: Vec<UnreadFile>,
+}
+
+/// A YAML or JSON file whose lists are unknown.
+struct UnreadFile {
+    /// Its folder in the wildcard folder, such as `looks/`.
+    folder: String,
+    /// Its name and text in lower case, if it is text.
+    words: Option<String>,
+    error: String,
+}
+
+impl UnreadFile {
+    /// Whether one of its lists may match `pattern`, as far as the pattern's start tells.
+    fn may_match(&self, pattern: &str) -> bool {
+        let start = pattern.split(['*', '?', '[']).next().unwrap_or_default();
+        let mentions =
+            |keys: &str| self.words.as_ref().is_none_or(|words| keys.split('/').all(|key| words.contains(key)));
+        self.folder.starts_with(start) || start.strip_prefix(&self.folder).is_some_and(mentions)
+    }
 }
 
 impl Folders {
@@ -70,12 +90,16 @@ impl Folders {
             Pattern::new(&name.replace("**/", "*").replace("**", "*")).ok().filter(|_| name.contains(['*', '?', '[']));
         let found: Vec<_> = match (index.sources.get(&name), pattern) {
             (None, Some(pattern)) => {
+                if let Some(file) = index.unread.iter().find(|file| file.may_match(&name)) {
+                    bail!("__{written}__ takes in {}; mend the file, or move it away", file.error);
+                }
                 index.sources.iter().filter(|(name, _)| pattern.matches(name)).map(|it| it.1).collect()
             }
             (source, _) => source.into_iter().collect(),
         };
         if found.is_empty() {
-            let damage = index.damage.as_ref().map(|damage| format!(" (not read: {damage})")).unwrap_or_default();
+            let likeliest = index.unread.iter().find(|file| file.may_match(&name)).or(index.unread.first());
+            let damage = likeliest.map(|file| format!(" (not read: {})", file.error)).unwrap_or_default();
             bail!(
                 r"__{written}__ needs {}; add it, give --wildcard-dir, or write \__{written}__ for the text{damage}",
                 first.display()
@@ -84,6 +108,7 @@ impl Folders {
         let list = |source: &ListSource| match source {
             ListSource::Text(path) => text_list(path),
             ListSource::Listed(list) => Ok(list.clone()),
+            ListSource::Faulty(mistake) => Err(anyhow!("{mistake}")),
         };
         found.into_iter().map(list).collect()
     }
@@ -106,10 +131,7 @@ impl Index {
                 let inside = entry.path().strip_prefix(folder)?.to_string_lossy().replace('\\', "/").to_lowercase();
                 let found = match inside.rsplit_once('.').filter(|_| entry.file_type().is_file()) {
                     Some((name, "txt")) => vec![(name.to_owned(), ListSource::Text(entry.into_path()))],
-                    Some((name, "yaml" | "yml" | "json")) => structured(entry.path(), name).unwrap_or_else(|error| {
-                        index.damage.get_or_insert(format!("{error:#}"));
-                        Vec::new()
-                    }),
+                    Some((name, "yaml" | "yml" | "json")) => index.lists_in(entry.path(), name),
                     _ => Vec::new(),
                 };
                 for (name, source) in found {
@@ -118,6 +140,29 @@ impl Index {
             }
         }
         Ok(index)
+    }
+
+    /// Each list is named by the file's folder and the keys that lead to it. A file that is one list has its own `name`.
+    fn lists_in(&mut self, path: &Path, name: &str) -> Vec<(String, ListSource)> {
+        let (folder, shown) = (&name[..name.rfind('/').map_or(0, |at| at + 1)], path.display());
+        let text = text::read(path, MOST_FILE_MIB).map_err(|error| format!("{error:#}"));
+        let lists = text.clone().and_then(|text| yaml::lists(&text).map_err(|error| format!("{shown}, {error}")));
+        let lists = lists.unwrap_or_else(|error| {
+            let words = text.ok().map(|text| format!("{name} {}", text.to_lowercase()));
+            self.unread.push(UnreadFile { folder: folder.to_owned(), words, error });
+            yaml::Lists::new()
+        });
+        let on_one_line = |(number, text): (usize, String)| {
+            (number, text.lines().map(without_comment).collect::<Vec<_>>().join(" ").trim().to_owned())
+        };
+        let source = |list: Result<Vec<_>, _>| match list {
+            Ok(lines) => ListSource::Listed(
+                List { path: path.into(), lines: lines.into_iter().map(on_one_line).collect() }.into(),
+            ),
+            Err(mistake) => ListSource::Faulty(format!("{shown}, {mistake}")),
+        };
+        let full_name = |keys: String| if keys.is_empty() { name.to_owned() } else { format!("{folder}{keys}") };
+        lists.into_iter().map(|(keys, list)| (full_name(keys), source(list))).collect()
     }
 }
 
@@ -130,77 +175,4 @@ fn text_list(path: &Path) -> Result<Rc<List>> {
 fn without_comment(line: &str) -> String {
     let comment = line.match_indices('#').map(|(at, _)| at).find(|&at| !line[..at].ends_with('\\'));
     line[..comment.unwrap_or(line.len())].trim().replace(r"\#", "#")
-}
-
-/// Where the reading of a YAML file stands.
-enum Frame {
-    /// With the key whose value comes next, if one has been read.
-    Keys(Option<String>),
-    List,
-    /// A list's item that is a table, as `{text: amber, weight: 2}` is.
-    Item(Vec<String>),
-}
-
-/// Each list is named by the file's folder and the keys that lead to it. A file that is one list has its own `name`.
-fn structured(path: &Path, name: &str) -> Result<Vec<(String, ListSource)>> {
-    let (text, shown) = (text::read(path, MOST_FILE_MIB)?, path.display());
-    let (mut parser, mut frames) = (Parser::new_from_str(&text), Vec::new());
-    let mut lists: BTreeMap<String, Vec<_>> = BTreeMap::new();
-    loop {
-        let (event, mark) = parser
-            .next_token()
-            .map_err(|error| anyhow!("{shown}, line {}: {}", error.marker().line(), error.info()))?;
-        let place = || format!("{shown}, line {}", mark.line());
-        let (is_end, mut line) = (matches!(event, Event::MappingEnd | Event::SequenceEnd), None);
-        match (event, frames.last_mut()) {
-            (Event::StreamEnd, _) => break,
-            (Event::Alias(_), _) => bail!("{}: an alias is not read; write the list out", place()),
-            (Event::MappingStart(..) | Event::SequenceStart(..), Some(Frame::Item(_))) => {
-                bail!("{}: a choice is a text; put it in quotes", place())
-            }
-            (Event::MappingStart(..), Some(Frame::List)) => frames.push(Frame::Item(Vec::new())),
-            (Event::MappingStart(..), _) => frames.push(Frame::Keys(None)),
-            (Event::SequenceStart(..), _) => frames.push(Frame::List),
-            (Event::Scalar(text, ..), Some(Frame::Keys(key @ None))) => *key = Some(text),
-            (Event::Scalar(text, ..), Some(Frame::Item(words))) => words.push(text),
-            (Event::Scalar(text, ..), _) => line = Some(text),
-            _ => {}
-        }
-        if is_end && let Some(Frame::Item(words)) = frames.pop() {
-            line = Some(item(&words).with_context(place)?);
-        }
-        ensure!(frames.len() <= MOST_NESTING, "{}: it is nested over {MOST_NESTING} deep; flatten it", place());
-        if let Some(line) = &line {
-            let keys =
-                frames.iter().filter_map(|frame| if let Frame::Keys(key) = frame { key.as_deref() } else { None });
-            let keys = keys.collect::<Vec<_>>().join("/").to_lowercase();
-            ensure!(keys.len() <= 1024, "{}: its keys are too long for a name; shorten them", place());
-            let full = if keys.is_empty() {
-                name.to_owned()
-            } else {
-                format!("{}{keys}", &name[..name.rfind('/').map_or(0, |at| at + 1)])
-            };
-            let words = line.lines().map(without_comment).collect::<Vec<_>>().join(" ");
-            lists.entry(full).or_default().push((mark.line(), words.trim().to_owned()));
-        }
-        if let Some(Frame::Keys(key)) = frames.last_mut().filter(|_| is_end || line.is_some()) {
-            *key = None;
-        }
-    }
-    Ok(lists
-        .into_iter()
-        .map(|(name, lines)| (name, ListSource::Listed(Rc::new(List { path: path.to_owned(), lines }))))
-        .collect())
-}
-
-fn item(words: &[String]) -> Result<String> {
-    let get = |keys: &[&str]| {
-        words.chunks_exact(2).find(|pair| keys.contains(&pair[0].as_str())).map(|pair| pair[1].as_str())
-    };
-    match (get(&["text", "content"]), words) {
-        (Some(text), _) => Ok(format!("{}::{text}", get(&["weight"]).unwrap_or("1"))),
-        // A colon in a text that has no quotes.
-        (None, [before, after]) => Ok(format!("{before}: {after}")),
-        _ => bail!("a choice is a text, or has `text` and `weight`"),
-    }
 }

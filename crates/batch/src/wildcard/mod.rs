@@ -3,6 +3,7 @@
 mod folder;
 mod parse;
 mod template;
+mod yaml;
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;

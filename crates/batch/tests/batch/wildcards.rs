@@ -102,3 +102,22 @@ fn runaway_and_foreign_wildcards_are_refused() {
         assert!(message.starts_with("p.txt, line 1: ") && message.contains(cause), "{message}");
     }
 }
+
+#[test]
+fn a_yaml_file_is_read_rightly_or_refused_by_name() {
+    let mut desk = Desk::new();
+    desk.defaults.wildcards = Some(Wildcards::All);
+    desk.write("wildcards/looks/a.yaml", "a:\n  - red\n  - 'x: y'\n  - mood: calm\nlater:\n");
+    desk.write("wildcards/stray.json", "{ not json");
+    assert_eq!(desk.prompts("__looks/*__"), ["red", "x: y", "mood: calm"]);
+    for choice in
+        ["- {red|green} star", "- {red|green}", "- {best}", "- [a|b]", "- !happy face", "- &c sky", "{red|green}"]
+    {
+        desk.write("wildcards/looks/b.yaml", format!("b:\n  {choice}\n"));
+        for line in ["__looks/*__", "__looks/b__"] {
+            let refusal = desk.refusal("p.txt", line);
+            assert!(refusal.contains("b.yaml, line"), "{choice}: {refusal}");
+        }
+        assert_eq!(desk.prompts("__looks/a__").len(), 3);
+    }
+}
