@@ -16,18 +16,26 @@ use self::parse::{Parser, Variables, weighted};
 pub use self::template::Template;
 use self::template::{MOST_NESTING, TOO_DEEP};
 
-/// Files that read variables are parsed anew at each use, which could otherwise double with each level.
+/// Files that read variables are parsed anew for other values, which could otherwise double with each level.
 const MOST_PARSED_AGAIN: usize = 64 << 20;
 
 /// The wildcard files, each parsed once.
 pub struct WildcardFiles {
     folders: Folders,
-    templates: HashMap<String, Result<Rc<Template>, String>>,
+    /// By the file's name and, if it reads variables, by what its template depends on.
+    templates: HashMap<(String, Option<Values>), Result<Rc<Template>, String>>,
     /// The files that are being read, outermost first.
     open: Vec<String>,
     /// How often a variable has been read or set. It also numbers them.
     variable_uses: usize,
     parsed_again: usize,
+}
+
+/// The variables that are set where a file is used.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Values {
+    Outlines(Vec<(String, (u64, u64, usize))>),
+    Texts(Vec<(String, String)>),
 }
 
 impl WildcardFiles {
@@ -52,8 +60,27 @@ impl WildcardFiles {
         self.folders.forget();
     }
 
+    /// A file is parsed with parameters for its variables, so that lines with different values share that work. Where
+    /// that fails, as it does if a value is part of another file's name, it is parsed with the values themselves.
     fn file(&mut self, name: &str, variables: &mut Variables) -> Result<Rc<Template>> {
-        if let Some(known) = self.templates.get(name) {
+        let (names, values): (Vec<_>, Vec<_>) = variables.iter().cloned().unzip();
+        let outlines = names.iter().cloned().zip(values.iter().map(|value| value.outline())).collect();
+        let parameters = values.iter().enumerate().map(|(index, value)| value.as_parameter(index));
+        let (mut parameters, uses) = (names.iter().cloned().zip(parameters).collect(), self.variable_uses);
+        match self.cached(name, Some(Values::Outlines(outlines)), &mut parameters) {
+            Ok(file) if uses != self.variable_uses => Ok(Template::call(file, values.into())),
+            Err(_) if uses != self.variable_uses && !values.is_empty() => {
+                let texts = names.into_iter().zip(values).map(|(name, value)| Some((name, value.only_text()?)));
+                self.cached(name, texts.collect::<Option<_>>().map(Values::Texts), variables)
+            }
+            result => result,
+        }
+    }
+
+    fn cached(&mut self, name: &str, values: Option<Values>, variables: &mut Variables) -> Result<Rc<Template>> {
+        let keys = [(name.to_owned(), None), (name.to_owned(), values)];
+        if let Some(((_, values), known)) = keys.iter().find_map(|key| self.templates.get_key_value(key)) {
+            self.variable_uses += usize::from(values.is_some());
             return known.clone().map_err(|message| anyhow!(message));
         }
         ensure!(!self.open.iter().any(|open| open == name), "__{name}__ includes itself; remove that line");
@@ -62,32 +89,66 @@ impl WildcardFiles {
         let uses = self.variable_uses;
         let template = self.read(name, variables);
         self.open.pop();
-        if uses == self.variable_uses {
-            self.templates.insert(name.to_owned(), template.as_ref().cloned().map_err(|error| format!("{error:#}")));
+        let [by_name, by_values] = keys;
+        let key =
+            if uses == self.variable_uses { Some(by_name) } else { Some(by_values).filter(|key| key.1.is_some()) };
+        // The limit is on one prompt, and says nothing of the next.
+        if let Some(key) = key.filter(|_| self.parsed_again <= MOST_PARSED_AGAIN) {
+            self.templates.insert(key, template.as_ref().cloned().map_err(|error| format!("{error:#}")));
         }
         template
     }
 
     fn read(&mut self, name: &str, variables: &mut Variables) -> Result<Rc<Template>> {
+        ensure!(self.parsed_again <= MOST_PARSED_AGAIN, "files with variables are used too often here; flatten them");
         let (lists, uses) = (self.folders.lists(name)?, self.variable_uses);
-        let (mut options, mut seen) = (Vec::new(), HashSet::new());
+        let (mut lines, mut seen) = (Vec::new(), HashSet::new());
         for list in &lists {
             // A line that a file repeats is that much likelier, but one that several files share counts once.
-            for (number, line) in list.lines.iter().filter(|(_, line)| lists.len() == 1 || seen.insert(line)) {
-                let (weight, text) = weighted(line);
-                let option = Parser::parse(text, self, variables);
-                options.push((weight, option.with_context(|| format!("{}, line {number}", list.path.display()))?));
-            }
+            let counted = list.lines.iter().filter(|(_, line)| lists.len() == 1 || seen.insert(line));
+            lines.extend(counted.map(|(number, line)| (&list.path, number, weighted(line))));
         }
+        let options = lines.iter().map(|&(path, number, (weight, text))| {
+            let option = Parser::parse(text, self, variables);
+            Ok((weight, option.with_context(|| format!("{}, line {number}", path.display()))?))
+        });
+        let options = options.collect::<Result<Vec<_>>>();
         if uses != self.variable_uses {
-            self.parsed_again +=
-                lists.iter().flat_map(|list| &list.lines).map(|(_, line)| line.len() + 64).sum::<usize>();
-            ensure!(
-                self.parsed_again <= MOST_PARSED_AGAIN,
-                "files with variables are used too often here; flatten them"
-            );
+            self.parsed_again += lines.iter().map(|(.., (_, text))| text.len() + 64).sum::<usize>();
         }
-        ensure!(!options.is_empty(), "{} is empty; give it a line for each choice", lists[0].path.display());
-        Template::choice(options)
+        ensure!(!lines.is_empty(), "{} is empty; give it a line for each choice", lists[0].path.display());
+        Template::choice(options?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_with_different_values_share_one_reading_of_a_file() -> Result<()> {
+        let folder = tempfile::tempdir()?;
+        for (name, text) in [
+            ("coat", "${c} coat\n__hat(d=${c}!)__"),
+            ("hat", "${d} hat"),
+            ("by", "__${c}(d=a)__"),
+            ("two", "{2$$${c}}"),
+        ] {
+            std::fs::write(folder.path().join(format!("{name}.txt")), text)?;
+        }
+        let mut files = WildcardFiles::new(&[folder.path().to_owned()]);
+        let mut all = |text: &str| {
+            let template = files.parse(text).unwrap();
+            (0..template.ways).map(|index| template.nth(index)).collect::<Vec<_>>()
+        };
+        assert_eq!(all("${c=red}__coat__"), ["red coat", "red! hat"]);
+        assert_eq!(all("${c={a|b}}__coat__"), ["a coat", "b coat", "a! hat", "b! hat"]);
+        assert_eq!(all("${c=hat}__by__"), ["a hat"]);
+        assert_eq!(all("${c={a|b}}__two__"), ["a,b", "b,a"]);
+        folder.close()?;
+        assert_eq!(all("${c=tan}__coat__"), ["tan coat", "tan! hat"]);
+        assert_eq!(all("${c=tan}{2$$__coat__}"), ["tan coat,tan! hat", "tan! hat,tan coat"]);
+        assert_eq!(all("${c=hat}__by__"), ["a hat"]);
+        Ok(())
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use crate::run::digest;
 
@@ -34,7 +34,13 @@ enum Syntax {
     /// Draws the value of the variable with this number, and writes nothing.
     Set(usize, Rc<Template>),
     Read(usize),
+    /// A file that was parsed with parameters in place of its variables, and their values in this use.
+    Call(Rc<Template>, Arguments),
+    /// Stands for the innermost call's argument with this index.
+    Parameter(usize),
 }
+
+type Arguments = Rc<[Rc<Template>]>;
 
 #[derive(Debug)]
 struct Choice {
@@ -62,6 +68,7 @@ enum By {
 struct Writer {
     text: String,
     variables: HashMap<usize, String>,
+    calls: Vec<Arguments>,
     chance: u128,
 }
 
@@ -103,13 +110,18 @@ impl Template {
         Ok(Rc::new(Self { syntax: Syntax::Choice(options, is_even), ways, size, nesting }))
     }
 
-    pub(super) fn several(mut choice: Rc<Self>, picks: Picks) -> Result<Rc<Self>> {
+    pub(super) fn several(choice: Rc<Self>, picks: Picks) -> Result<Rc<Self>> {
         // `{2$$__colours__}` picks from the file.
-        if let [only] = choice.options()
-            && !only.template.options().is_empty()
-        {
-            choice = only.template.clone();
+        let [Choice { template: only, .. }] = choice.options() else { return Self::picked_from(choice, picks) };
+        match &only.syntax {
+            Syntax::Choice(..) => Self::picked_from(only.clone(), picks),
+            Syntax::Call(file, arguments) => Ok(Self::call(Self::picked_from(file.clone(), picks)?, arguments.clone())),
+            Syntax::Parameter(_) => bail!("picking from a variable needs its value"),
+            _ => Self::picked_from(choice, picks),
         }
+    }
+
+    fn picked_from(choice: Rc<Self>, picks: Picks) -> Result<Rc<Self>> {
         let count = choice.options().len();
         let (fewest, most) = (picks.fewest.min(count), picks.most.min(count));
         ensure!(most <= MOST_PICKS, "{{N$$...}} picks at most {MOST_PICKS}; give a lower bound");
@@ -129,6 +141,24 @@ impl Template {
             .only_text()
             .map_or_else(|| Rc::new(Self { syntax: Syntax::Read(number), ways: 1, size, nesting: 0 }), Self::text);
         (Rc::new(Self { syntax: Syntax::Set(number, value), ways, size: size + 1, nesting: nesting + 1 }), read)
+    }
+
+    /// What a file's template depends on, if this is the value of one of its variables: the number of combinations, and
+    /// bounds of the size and the nesting that many values share.
+    pub(super) fn outline(&self) -> (u64, u64, usize) {
+        let nesting = self.nesting + usize::from(matches!(self.syntax, Syntax::Sequence(_)));
+        (self.ways, self.size.next_power_of_two(), nesting)
+    }
+
+    /// Stands for any value with the outline of this one.
+    pub(super) fn as_parameter(&self, index: usize) -> Rc<Self> {
+        let (ways, size, nesting) = self.outline();
+        Rc::new(Self { syntax: Syntax::Parameter(index), ways, size, nesting })
+    }
+
+    pub(super) fn call(file: Rc<Self>, arguments: Arguments) -> Rc<Self> {
+        let Self { ways, size, nesting, .. } = *file;
+        Rc::new(Self { syntax: Syntax::Call(file, arguments), ways, size, nesting })
     }
 
     /// Its text, if nothing in it is drawn.
@@ -191,6 +221,17 @@ impl Writer {
                 self.variables.insert(*number, self.text.split_off(start));
             }
             (Syntax::Read(number), _) => self.text.extend(self.variables.get(number).map(String::as_str)),
+            (Syntax::Call(file, arguments), _) => {
+                self.calls.push(arguments.clone());
+                self.write(file, by);
+                self.calls.pop();
+            }
+            (Syntax::Parameter(index), _) => {
+                // An argument was written outside its call, and its own parameters are those of the call around that.
+                let arguments = self.calls.pop().expect("a parameter stands in a call");
+                self.write(&arguments[*index], by);
+                self.calls.push(arguments);
+            }
         }
     }
 
