@@ -79,7 +79,7 @@ impl CatalogueEntry {
         let licence = self.dit.as_ref().and_then(|file| file.licence.clone()).unwrap_or_default();
         let rows = [
             ("also called", self.aliases.join(", ")),
-            ("brings", Vec::from_iter(options).join(" ")),
+            ("sets", Vec::from_iter(options).join(" ")),
             ("under the", licence),
         ];
         let rows = rows.iter().filter(|(_, text)| !text.is_empty()).map(|(name, text)| format!("  {name:12} {text}\n"));

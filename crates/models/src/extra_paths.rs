@@ -31,7 +31,7 @@ pub fn open(path: &Path) -> Result<Vec<Folder>> {
     }
 }
 
-/// The folder, among those that its installation adds.
+/// The folder, and those that its installation's `extra_model_paths.yaml` adds.
 pub fn with_extras(folder: Folder) -> Result<Vec<Folder>> {
     match list_for(&folder.path) {
         Some(list) => follow(&list, Some(folder)),
@@ -43,7 +43,7 @@ fn list_for(folder: &Path) -> Option<PathBuf> {
     installations(folder).map(|root| root.join(FILE_NAME)).find(|path| path.is_file())
 }
 
-/// For a message about what they lack.
+/// The folders' paths, for a message that says a file is not in them.
 pub fn describe<'a>(folders: impl IntoIterator<Item = &'a Folder>) -> String {
     let described = |Folder { path, .. }: &Folder| match path.exists() {
         true if is_yaml(path) => format!("the folders of {}", path.display()),

@@ -66,7 +66,7 @@ impl Kind {
 #[derive(Debug)]
 pub(crate) struct Folder {
     pub path: PathBuf,
-    /// The list: each folder, after the name that it would have in a `models` folder.
+    /// For a section of `extra_model_paths.yaml`: each key, such as `loras`, with the folder that it names.
     stand_ins: Option<Vec<(String, PathBuf)>>,
     listed: Mutex<HashMap<Kind, Arc<Listing>>>,
 }

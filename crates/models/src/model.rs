@@ -44,7 +44,7 @@ pub struct Model {
     pub(crate) distilled: Vec<(String, String)>,
     pub(crate) library: Library,
     pub(crate) files: ModelFiles<Location>,
-    /// Of the files that are not the hub's, when they were found.
+    /// The state of the local files when they were found.
     pub(crate) versions: Stamps,
     /// The diffusion model, if it had yet to be downloaded and so could not say what it is.
     pub(crate) unread: Option<HubFile>,
@@ -126,7 +126,7 @@ impl Model {
 
     fn download(&self, observer: &dyn Observer) -> Result<ModelFiles> {
         let mut files = self.files.clone();
-        // Only its header tells whether a hub file is Anima at all, and whether it brings the other networks.
+        // Only its header tells whether a hub file is Anima at all, and whether it holds the other networks.
         if let (Location::Hub(file), false) = (&files.dit, self.is_in_catalogue) {
             let dit = Source::File(self.hub.fetch(file, observer)?);
             if let Some(adapter) = diffusers_adapter(file).filter(|_| Weights::open(&dit, Part::Dit).is_err()) {

@@ -41,8 +41,8 @@ impl<'a> Search<'a> {
                 if parts.as_ref().is_ok_and(|parts| !parts.contains(&part)) && !has_official_name {
                     continue;
                 }
-                // Other models' text encoders and VAEs look much like Anima's, and have the official files to stand
-                // in for them. Nothing can stand in for a diffusion model.
+                // A text encoder or VAE that does not fit is likely another model's, and the official one can be
+                // downloaded instead. A diffusion model has no such stand-in, so its error is the user's to see.
                 let was_meant = part == Part::Dit || has_official_name || files.len() == 1 && parts.is_err();
                 match self.check(&source, part, dit) {
                     Ok(()) => usable.push(path.as_path()),
@@ -57,7 +57,7 @@ impl<'a> Search<'a> {
             if was_meant {
                 return Err(error).blame_input();
             }
-            self.observer.notice(&format!("passing over {error:#}"));
+            self.observer.notice(&format!("ignoring {error:#}"));
         }
         Ok(None)
     }

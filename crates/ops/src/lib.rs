@@ -5,7 +5,7 @@
 
 mod attention;
 mod backend;
-mod bank;
+mod batched_linear;
 mod check;
 mod conv;
 mod cpu;
@@ -23,7 +23,7 @@ mod system;
 
 pub use attention::Keys;
 pub use backend::{Backend, Op, Precision, ensure_indexable};
-pub use bank::Bank;
+pub use batched_linear::BatchedLinear;
 pub use check::{OpCheck, relative_error};
 pub use conv::{Conv, Resample};
 pub use device::{

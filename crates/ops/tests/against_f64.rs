@@ -1,7 +1,8 @@
 //! Every form of every operation, at ragged sizes, against its formula in f64.
 
 use animaflow_ops::{
-    Backend, Bank, Conv, Gated, HostTensor, Linear, LowRank, Merged, Op, Precision, Resample, Rope, relative_error,
+    Backend, BatchedLinear, Conv, Gated, HostTensor, Linear, LowRank, Merged, Op, Precision, Resample, Rope,
+    relative_error,
 };
 use candle_core::{D, DType, Device, Result, Tensor};
 
@@ -59,13 +60,13 @@ fn linear() -> Result<()> {
 }
 
 #[test]
-fn a_bank_gives_each_row_its_own_layer() -> Result<()> {
+fn a_batched_linear_gives_each_row_its_own_layer() -> Result<()> {
     let (x, weights) =
         (random(&[3, 10], 1.0, 1), [(9, 2), (9, 3), (6, 4)].map(|(rows, seed)| random(&[rows, 10], 1.0, seed)));
     let row = |index: usize| x.narrow(0, index, 1)?.matmul(&weights[index].t()?);
     let want = Tensor::cat(&[row(0)?, row(1)?, row(2)?.pad_with_zeros(1, 0, 3)?], 0)?;
     let weights = weights.iter().map(|weight| host(weight, DType::BF16)).collect::<Result<Vec<_>>>()?;
-    check(&want, |backend, dtype| Bank::new(backend, &weights)?.forward(&x.to_dtype(dtype)?));
+    check(&want, |backend, dtype| BatchedLinear::new(backend, &weights)?.forward(&x.to_dtype(dtype)?));
     Ok(())
 }
 

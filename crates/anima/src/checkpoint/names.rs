@@ -10,7 +10,7 @@ pub enum Naming {
     LlamaCpp,
 }
 
-/// Their run of words, and ours. A `^` ties the run to the start of the name. Rules apply in order.
+/// A piece of the other program's name, and what replaces it. A `^` ties the piece to the name's start. Rules apply in order.
 type Rules = [(&'static str, &'static str)];
 
 const DIFFUSERS_DIT: &Rules = &[

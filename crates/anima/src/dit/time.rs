@@ -1,6 +1,6 @@
 //! What depends on sigma alone: the modulation of every sub-layer.
 
-use animaflow_ops::{Bank, Linear, rms_norm};
+use animaflow_ops::{BatchedLinear, Linear, rms_norm};
 use candle_core::{DType, IndexOp, Result, Tensor};
 
 use crate::scope::Scope;
@@ -27,7 +27,7 @@ pub struct Time {
     norm: Tensor,
     /// The two layers of all the modulations, the final layer's last.
     down: Linear,
-    up: Bank,
+    up: BatchedLinear,
     blocks: usize,
 }
 
@@ -42,7 +42,7 @@ impl Time {
             shared_second: scope.linear("t_embedder.1.linear_2")?,
             norm: scope.vector("t_embedding_norm.weight")?,
             down: scope.stacked(&names.iter().map(|name| format!("{name}.1")).collect::<Vec<_>>())?,
-            up: Bank::new(scope.backend, &up)?,
+            up: BatchedLinear::new(scope.backend, &up)?,
             blocks,
         })
     }

@@ -10,7 +10,7 @@ use super::template::{MOST_NESTING, Picks, TOO_DEEP, Template};
 const MOST_NAME_BYTES: usize = 300;
 const MOST_VARIABLES: usize = 1000;
 
-/// The innermost last. One holds until the end of the choice, line or prompt that sets it.
+/// Names with their values, the innermost last. A variable holds until the end of the choice, line or prompt that sets it.
 pub type Variables = Vec<(String, Rc<Template>)>;
 
 #[derive(Default)]

@@ -55,7 +55,7 @@ impl Hub {
         file.is_well_formed().then(|| CachePaths::new(&self.cache, file).cached())?
     }
 
-    /// The cached file, checked once whichever program downloaded it. `None` if it can and must be downloaded.
+    /// The cached file, checked once whichever program downloaded it. `None` if it has to be downloaded.
     fn intact(&self, file: &HubFile, observer: &dyn Observer) -> Result<Option<PathBuf>> {
         ensure!(file.is_well_formed(), "{file} does not name a hub file");
         let Some(link) = CachePaths::new(&self.cache, file).cached() else {

@@ -69,7 +69,7 @@ fn only_what_a_folder_lacks_is_downloaded() {
     assert_holds(&files.text_encoder, TEXT_ENCODER);
     assert_eq!(files, ModelFiles { text_encoder: files.text_encoder.clone(), ..installed });
     assert!(mock.requests().iter().all(|request| request.path.contains("qwen_3_06b_base")));
-    assert_says(&machine.notices()[0], &["passing over", "qwen_3_4b.safetensors"]);
+    assert_says(&machine.notices()[0], &["ignoring", "qwen_3_4b.safetensors"]);
 }
 
 #[test]
