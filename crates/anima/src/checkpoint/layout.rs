@@ -1,10 +1,12 @@
 //! Every tensor that each network has, with its shape in terms of a few named sizes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use anyhow::{Result, bail, ensure};
 
-use crate::{LATENT_CHANNELS, LATENT_SCALE, Part, patches};
+use super::names::count;
+use super::part::Part;
+use crate::{LATENT_CHANNELS, LATENT_SCALE, patches};
 
 pub type Shapes<'a> = BTreeMap<&'a str, &'a [usize]>;
 
@@ -51,12 +53,6 @@ pub fn is_unused(name: &str) -> bool {
 
 pub fn unknown(name: &str, part: Part) -> String {
     format!("the tensor {name} is not part of Anima's {part}; use a checkpoint of the same architecture")
-}
-
-/// How many different numbers follow `prefix`.
-pub fn count<'a>(names: impl Iterator<Item = &'a str>, prefix: &str) -> usize {
-    let index = |name: &str| name.strip_prefix(prefix)?.strip_prefix('.')?.split('.').next()?.parse::<usize>().ok();
-    names.filter_map(index).collect::<BTreeSet<_>>().len()
 }
 
 /// Names the first tensor that is missing, unknown or misshapen.

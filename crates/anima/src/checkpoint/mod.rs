@@ -1,6 +1,7 @@
 //! Checkpoints. Opening one checks every name and shape; a tensor is read, dequantised and patched only when a
 //! network asks for it.
 
+mod container;
 mod gguf;
 mod header;
 mod layout;
@@ -123,7 +124,7 @@ impl Weights {
 
     /// How many numbered blocks stand under `prefix`.
     pub(crate) fn count(&self, prefix: &str) -> usize {
-        layout::count(self.names(), prefix)
+        names::count(self.names(), prefix)
     }
 
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {

@@ -1,6 +1,6 @@
 //! What diffusers and llama.cpp call our tensors. Our own names are ComfyUI's.
 
-use super::layout;
+use std::collections::BTreeSet;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Naming {
@@ -73,7 +73,7 @@ const LLAMA_CPP: &Rules = &[
 impl Naming {
     /// Our names for all the tensors of one network, in the same order.
     pub fn translate(self, names: &[&str]) -> Vec<String> {
-        let stage_blocks = layout::count(names.iter().copied(), "decoder.up_blocks.0.resnets");
+        let stage_blocks = count(names.iter().copied(), "decoder.up_blocks.0.resnets");
         let ours = |&name: &&str| match self {
             Self::Own => name.to_owned(),
             Self::DiffusersDit => rewrite(name, DIFFUSERS_DIT.iter().copied()),
@@ -84,6 +84,12 @@ impl Naming {
         };
         names.iter().map(ours).collect()
     }
+}
+
+/// How many different numbers follow `prefix`.
+pub fn count<'a>(names: impl Iterator<Item = &'a str>, prefix: &str) -> usize {
+    let index = |name: &str| name.strip_prefix(prefix)?.strip_prefix('.')?.split('.').next()?.parse::<usize>().ok();
+    names.filter_map(index).collect::<BTreeSet<_>>().len()
 }
 
 /// The name in diffusers of a tensor of the DiT proper.

@@ -7,7 +7,7 @@ use safetensors::Dtype;
 use serde::Deserialize;
 
 use super::header::not_read;
-use super::stored::{NumberFormat, StoredTensor};
+use super::stored::{INT8, NumberFormat, StoredTensor};
 use super::weight::Weight;
 
 const DEFAULT_GROUP: usize = 256;
@@ -71,8 +71,6 @@ pub fn assemble(
     }
     Ok(weights)
 }
-
-pub const INT8: NumberFormat = NumberFormat::Plain(Dtype::I8);
 
 fn weight(name: &str, stored: &StoredTensor, scale: Option<&StoredTensor>, description: Description) -> Result<Weight> {
     let Description { format, rotation, params } = description;

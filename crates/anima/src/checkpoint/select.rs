@@ -6,9 +6,10 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::header::Header;
-use super::names::Naming;
+use super::names::{self, Naming};
+use super::part::Part;
 use super::weight::Weight;
-use super::{Part, layout, quantised};
+use super::{layout, quantised};
 use crate::Source;
 
 /// Anima-3.8B has the same tensors as the others, but was trained with a second text encoder and adapter.
@@ -31,7 +32,7 @@ pub fn select(header: &Header, source: &Source, part: Part) -> Result<(Tensors, 
         tensors.extend(adapter.into_iter().map(|(name, weight)| (format!("llm_adapter.{name}"), weight)));
     }
     ensure!(
-        part != Part::Dit || layout::count(tensors.keys().map(String::as_str), "blocks") != BLOCKS_OF_3_8B,
+        part != Part::Dit || names::count(tensors.keys().map(String::as_str), "blocks") != BLOCKS_OF_3_8B,
         "this is Anima-3.8B ({BLOCKS_OF_3_8B} blocks), which needs another text encoder and is not supported; \
          use Anima or Anima-2.9B"
     );

@@ -18,6 +18,8 @@ pub enum NumberFormat {
     Blocks(GgmlDType),
 }
 
+pub const INT8: NumberFormat = NumberFormat::Plain(Dtype::I8);
+
 impl fmt::Display for NumberFormat {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {

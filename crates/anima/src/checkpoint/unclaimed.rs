@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, bail, ensure};
 use candle_core::Tensor;
 
-use super::{StoredTensor, layout};
+use super::names;
+use super::stored::StoredTensor;
 
 pub struct Unclaimed(pub BTreeMap<String, StoredTensor>);
 
@@ -16,7 +17,7 @@ impl Unclaimed {
 
     /// How many different numbers follow `prefix`.
     pub fn count(&self, prefix: &str) -> usize {
-        layout::count(self.0.keys().map(String::as_str), prefix)
+        names::count(self.0.keys().map(String::as_str), prefix)
     }
 
     /// The length of one axis of a layer's weight.

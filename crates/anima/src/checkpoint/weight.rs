@@ -8,8 +8,7 @@ use candle_core::{DType, Device, Result, Tensor};
 use half::{bf16, f16};
 use rayon::prelude::*;
 
-use super::quantised::INT8;
-use super::stored::StoredTensor;
+use super::stored::{INT8, StoredTensor};
 
 /// Rows are computed in bands of about this many values, which stay in the cache from the first step to the last.
 /// From 65,536 on, candle would hand each sum to a pool of its own, whose threads spin against ours.

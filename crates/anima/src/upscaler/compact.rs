@@ -3,8 +3,7 @@
 use animaflow_ops::Conv;
 use candle_core::{Result, Tensor};
 
-use super::Network;
-use super::parts::{Builder, COLOURS, shuffle};
+use super::parts::{Builder, COLOURS, Network, shuffle};
 
 pub struct Compact {
     scale: usize,

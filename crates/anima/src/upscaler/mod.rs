@@ -8,13 +8,12 @@ mod tiles;
 
 use animaflow_ops::{Backend, Precision};
 use anyhow::{Context, Result, bail};
-use candle_core::Tensor;
 
 use self::compact::Compact;
-use self::parts::Builder;
+use self::parts::{Builder, Network};
 use self::rcan::Rcan;
 use self::rrdb::Rrdb;
-pub use self::tiles::TILE;
+pub use self::tiles::{TILE, Upscaler};
 use crate::Source;
 use crate::checkpoint::{Header, Unclaimed};
 
@@ -35,17 +34,6 @@ const OTHERS: [(&str, &str); 13] = [
     ("m_head.0.", "SCUNet"),
     ("f_HR_conv1.", "SPSR"),
 ];
-
-/// From `[height, width, 3]` to the enlarged picture, both from 0 to 1.
-trait Network: Send + Sync {
-    fn scale(&self) -> usize;
-    fn forward(&self, x: &Tensor) -> candle_core::Result<Tensor>;
-}
-
-pub struct Upscaler {
-    backend: Backend,
-    network: Box<dyn Network>,
-}
 
 impl Upscaler {
     /// How many times the network in this file enlarges.

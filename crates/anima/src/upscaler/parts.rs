@@ -10,6 +10,12 @@ pub const COLOURS: usize = 3;
 /// No published model enlarges more, and memory grows with its square.
 pub const LARGEST_SCALE: usize = 8;
 
+/// From `[height, width, 3]` to the enlarged picture, both from 0 to 1.
+pub trait Network: Send + Sync {
+    fn scale(&self) -> usize;
+    fn forward(&self, x: &Tensor) -> Result<Tensor>;
+}
+
 pub struct Builder<'a> {
     pub backend: &'a Backend,
     pub tensors: Unclaimed,

@@ -3,8 +3,7 @@
 use animaflow_ops::Conv;
 use candle_core::{DType, Result, Tensor};
 
-use super::Network;
-use super::parts::{Builder, COLOURS, net_scale, shuffle, unshuffle};
+use super::parts::{Builder, COLOURS, Network, net_scale, shuffle, unshuffle};
 
 /// A network with a mean to subtract works on values up to this.
 const RANGE: f64 = 255.0;

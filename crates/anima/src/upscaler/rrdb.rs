@@ -3,8 +3,7 @@
 use animaflow_ops::{Conv, Resample};
 use candle_core::{Result, Tensor};
 
-use super::Network;
-use super::parts::{Builder, COLOURS, net_scale, unshuffle};
+use super::parts::{Builder, COLOURS, Network, net_scale, unshuffle};
 use crate::checkpoint::Unclaimed;
 
 const SLOPE: f32 = 0.2;

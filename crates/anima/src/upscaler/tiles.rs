@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
+use animaflow_ops::Backend;
 use anyhow::{Result, ensure};
 use candle_core::{DType, Device, Tensor};
 
-use super::Upscaler;
-use super::parts::COLOURS;
+use super::parts::{COLOURS, Network};
 
 pub const TILE: usize = 512;
 const OVERLAP: usize = 32;
@@ -38,6 +38,11 @@ fn spans(side: usize, tile: usize, scale: usize) -> Vec<Span> {
     spans
 }
 
+pub struct Upscaler {
+    pub(super) backend: Backend,
+    pub(super) network: Box<dyn Network>,
+}
+
 impl Upscaler {
     /// Enlarges f32 `[height, width, 3]`, from 0 to 1, in tiles of `tile` pixels a side. The result goes to `finished`
     /// some rows at a time, so that it is never whole in f32. `progress` is told how many tiles of how many are done.
@@ -48,7 +53,7 @@ impl Upscaler {
         mut progress: impl FnMut(usize, usize) -> Result<()>,
         mut finished: impl FnMut(&[f32]),
     ) -> Result<()> {
-        let ((height, width, _), scale) = (picture.dims3()?, self.scale());
+        let ((height, width, _), scale) = (picture.dims3()?, self.network.scale());
         let (down, across) = (spans(height, tile, scale), spans(width, tile, scale));
         let (row_length, mut band) = (width * scale * COLOURS, Vec::new());
         for (index, rows) in down.iter().enumerate() {

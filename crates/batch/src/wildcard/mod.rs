@@ -12,7 +12,7 @@ use std::rc::Rc;
 use anyhow::{Context, Result, anyhow, ensure};
 
 use self::folder::Folders;
-use self::parse::{Parser, Variables, weighted};
+use self::parse::{Files, Parser, Variables, weighted};
 pub use self::template::Template;
 use self::template::{MOST_NESTING, TOO_DEEP};
 
@@ -60,23 +60,6 @@ impl WildcardFiles {
         self.folders.forget();
     }
 
-    /// A file is parsed with parameters for its variables, so that lines with different values share that work. Where
-    /// that fails, as it does if a value is part of another file's name, it is parsed with the values themselves.
-    fn file(&mut self, name: &str, variables: &mut Variables) -> Result<Rc<Template>> {
-        let (names, values): (Vec<_>, Vec<_>) = variables.iter().cloned().unzip();
-        let outlines = names.iter().cloned().zip(values.iter().map(|value| value.outline())).collect();
-        let parameters = values.iter().enumerate().map(|(index, value)| value.as_parameter(index));
-        let (mut parameters, uses) = (names.iter().cloned().zip(parameters).collect(), self.variable_uses);
-        match self.cached(name, Some(Values::Outlines(outlines)), &mut parameters) {
-            Ok(file) if uses != self.variable_uses => Ok(Template::call(file, values.into())),
-            Err(_) if uses != self.variable_uses && !values.is_empty() => {
-                let texts = names.into_iter().zip(values).map(|(name, value)| Some((name, value.only_text()?)));
-                self.cached(name, texts.collect::<Option<_>>().map(Values::Texts), variables)
-            }
-            result => result,
-        }
-    }
-
     fn cached(&mut self, name: &str, values: Option<Values>, variables: &mut Variables) -> Result<Rc<Template>> {
         let keys = [(name.to_owned(), None), (name.to_owned(), values)];
         if let Some(((_, values), known)) = keys.iter().find_map(|key| self.templates.get_key_value(key)) {
@@ -118,6 +101,30 @@ impl WildcardFiles {
         }
         ensure!(!lines.is_empty(), "{} is empty; give it a line for each choice", lists[0].path.display());
         Template::choice(options?)
+    }
+}
+
+impl Files for WildcardFiles {
+    /// A file is parsed with parameters for its variables, so that lines with different values share that work. Where
+    /// that fails, as it does if a value is part of another file's name, it is parsed with the values themselves.
+    fn file(&mut self, name: &str, variables: &mut Variables) -> Result<Rc<Template>> {
+        let (names, values): (Vec<_>, Vec<_>) = variables.iter().cloned().unzip();
+        let outlines = names.iter().cloned().zip(values.iter().map(|value| value.outline())).collect();
+        let parameters = values.iter().enumerate().map(|(index, value)| value.as_parameter(index));
+        let (mut parameters, uses) = (names.iter().cloned().zip(parameters).collect(), self.variable_uses);
+        match self.cached(name, Some(Values::Outlines(outlines)), &mut parameters) {
+            Ok(file) if uses != self.variable_uses => Ok(Template::call(file, values.into())),
+            Err(_) if uses != self.variable_uses && !values.is_empty() => {
+                let texts = names.into_iter().zip(values).map(|(name, value)| Some((name, value.only_text()?)));
+                self.cached(name, texts.collect::<Option<_>>().map(Values::Texts), variables)
+            }
+            result => result,
+        }
+    }
+
+    fn count_variable_use(&mut self) -> usize {
+        self.variable_uses += 1;
+        self.variable_uses
     }
 }
 

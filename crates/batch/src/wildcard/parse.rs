@@ -4,7 +4,6 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::WildcardFiles;
 use super::template::{MOST_NESTING, Picks, TOO_DEEP, Template};
 
 const MOST_NAME_BYTES: usize = 300;
@@ -12,6 +11,13 @@ const MOST_VARIABLES: usize = 1000;
 
 /// Names with their values, the innermost last. A variable holds until the end of the choice, line or prompt that sets it.
 pub type Variables = Vec<(String, Rc<Template>)>;
+
+/// Where the parser gets the template of `__name__`.
+pub trait Files {
+    fn file(&mut self, name: &str, variables: &mut Variables) -> Result<Rc<Template>>;
+    /// Notes that a variable is read or drawn, and gives that use a number.
+    fn count_variable_use(&mut self) -> usize;
+}
 
 #[derive(Default)]
 enum Opening {
@@ -73,12 +79,12 @@ pub struct Parser<'a> {
     rest: &'a str,
     group: OpenGroup,
     outer: Vec<OpenGroup>,
-    files: &'a mut WildcardFiles,
+    files: &'a mut dyn Files,
     variables: &'a mut Variables,
 }
 
 impl<'a> Parser<'a> {
-    pub fn parse(text: &'a str, files: &'a mut WildcardFiles, variables: &'a mut Variables) -> Result<Rc<Template>> {
+    pub fn parse(text: &'a str, files: &'a mut dyn Files, variables: &'a mut Variables) -> Result<Rc<Template>> {
         let scope = variables.len();
         let mut parser = Self { rest: text, group: OpenGroup::default(), outer: Vec::new(), files, variables };
         let template = parser.read_all();
@@ -186,8 +192,7 @@ impl<'a> Parser<'a> {
             }
             Opening::Set { name, is_a_default: true, .. } if self.value(&name).is_some() => {}
             Opening::Set { name, is_drawn_once: true, .. } => {
-                self.files.variable_uses += 1;
-                let (set, read) = Template::drawn_once(self.files.variable_uses, last);
+                let (set, read) = Template::drawn_once(self.files.count_variable_use(), last);
                 self.group.push(set);
                 self.set(name, read)?;
             }
@@ -223,7 +228,7 @@ impl<'a> Parser<'a> {
     }
 
     fn value(&mut self, name: &str) -> Option<Rc<Template>> {
-        self.files.variable_uses += 1;
+        self.files.count_variable_use();
         self.variables.iter().rev().find(|(known, _)| known == name).map(|(_, value)| value.clone())
     }
 
