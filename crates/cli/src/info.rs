@@ -87,12 +87,9 @@ fn stage_rows(metadata: Metadata) -> Vec<(String, String)> {
     let mut rows = Vec::from_iter(metadata.options.pairs().into_iter().map(|(setting, text)| row(setting.name, text)));
     rows.extend(metadata.model.map(|model| row("model", model)));
     rows.extend(metadata.files.iter().map(|(role, file)| row(role, described(&file.name, file))));
-    rows.extend(
-        metadata
-            .loras
-            .iter()
-            .map(|lora| row("lora", described(&format!("{}:{}", lora.file.name, lora.strength), &lora.file))),
-    );
+    for lora in &metadata.loras {
+        rows.push(row("lora", described(&format!("{}:{}", lora.file.name, lora.strength), &lora.file)));
+    }
     for RecordedControl { file, strength, image, start, end, .. } in &metadata.controls {
         rows.push(row("control", format!("{}:{strength} with {image}, {start}..{end}", file.name)));
     }

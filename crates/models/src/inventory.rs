@@ -133,10 +133,9 @@ impl std::fmt::Display for InventoryItem {
 fn commonest(counts: &str) -> Vec<String> {
     let mut totals: HashMap<String, u64> = HashMap::new();
     let folders: HashMap<String, HashMap<String, u32>> = serde_json::from_str(counts).unwrap_or_default();
-    folders
-        .into_values()
-        .flatten()
-        .for_each(|(tag, count)| *totals.entry(tag.trim().to_owned()).or_default() += u64::from(count));
+    for (tag, count) in folders.into_values().flatten() {
+        *totals.entry(tag.trim().to_owned()).or_default() += u64::from(count);
+    }
     let mut tags: Vec<_> = totals.into_iter().map(|(tag, count)| (u64::MAX - count, tag)).collect();
     tags.sort();
     tags.into_iter().take(MOST_TAGS).map(|(_, tag)| tag).collect()

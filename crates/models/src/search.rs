@@ -108,8 +108,7 @@ impl<'a> Search<'a> {
                 let is_same_size = official.abs_diff(weights.half_precision_bytes() as u64) < official / 100;
                 ensure!(
                     is_same_size,
-                    "{source} is not of the size of Anima's {part}; name another with {}",
-                    part.flag()
+                    "{source} is not of the size of Anima's {part}; name another with --text-encoder"
                 );
                 Ok(())
             }

@@ -87,13 +87,9 @@ pub fn check(part: Part, prefix: &str, shapes: &Shapes) -> Result<()> {
     }
     let whole_heads = [("width", "head"), ("context", "adapter head"), ("queries", "keys"), ("keys", "head")];
     for (whole, piece) in whole_heads.into_iter().filter(|(whole, _)| sizes.contains_key(whole)) {
-        let fits = length(whole) % length(piece) == 0 && length(piece) % 2 == 0 && length(piece) >= 12;
-        ensure!(
-            fits,
-            "{} values ({whole}) cannot be cut into heads of {}; use another {part}",
-            length(whole),
-            length(piece)
-        );
+        let (values, head) = (length(whole), length(piece));
+        let fits = values % head == 0 && head % 2 == 0 && head >= 12;
+        ensure!(fits, "{values} values ({whole}) cannot be cut into heads of {head}; use another {part}");
     }
     Ok(())
 }
@@ -156,15 +152,11 @@ impl ExpectedShapes {
     }
 
     fn adapter(&mut self, blocks: usize) {
-        let (width, inner) = (size("context"), size("adapter inner"));
+        let (width, inner, head) = (size("context"), size("adapter inner"), size("adapter head"));
         self.weight("llm_adapter.embed", &[size("vocabulary"), width]);
         for block in (0..blocks).map(|index| format!("llm_adapter.blocks.{index}")) {
             for (name, source) in [("self_attn", width), ("cross_attn", size("hidden"))] {
-                self.attention(
-                    &format!("{block}.{name}"),
-                    "o_proj",
-                    [width, source, width, width, size("adapter head")],
-                );
+                self.attention(&format!("{block}.{name}"), "o_proj", [width, source, width, width, head]);
             }
             self.biased(&format!("{block}.mlp.0"), &[inner, width]);
             self.biased(&format!("{block}.mlp.2"), &[width, inner]);
@@ -180,11 +172,8 @@ impl ExpectedShapes {
         let (width, inner) = (size("hidden"), size("inner"));
         self.weight("embed_tokens", &[size("vocabulary"), width]);
         for layer in (0..layers).map(|index| format!("layers.{index}")) {
-            self.attention(
-                &format!("{layer}.self_attn"),
-                "o_proj",
-                [width, width, size("queries"), size("keys"), size("head")],
-            );
+            let sides = [width, width, size("queries"), size("keys"), size("head")];
+            self.attention(&format!("{layer}.self_attn"), "o_proj", sides);
             self.weight(&format!("{layer}.mlp.gate_proj"), &[inner, width]);
             self.weight(&format!("{layer}.mlp.up_proj"), &[inner, width]);
             self.weight(&format!("{layer}.mlp.down_proj"), &[width, inner]);

@@ -117,24 +117,16 @@ fn tensor_arguments<'a>(pickle: &'a Pickle, id: Id) -> Option<&'a [Id]> {
         Object::Call { function, arguments } if pickle.text(function)?.starts_with(wanted) => pickle.list(arguments),
         _ => None,
     };
-    call(
-        call(id, "_rebuild_parameter").and_then(|arguments| arguments.first().copied()).unwrap_or(id),
-        "_rebuild_tensor",
-    )
+    let parameter = call(id, "_rebuild_parameter").and_then(|arguments| arguments.first().copied());
+    call(parameter.unwrap_or(id), "_rebuild_tensor")
 }
 
 /// The values in row-major order, wherever their strides had put them.
 fn tensor(pickle: &Pickle, arguments: &[Id], storages: &Storages, allowance: &mut usize) -> Option<StoredTensor> {
     let &[values, offset, shape, strides, ..] = arguments else { return None };
     let (name, dtype) = storage(pickle, pickle.get(values))?;
-    let counts = |id| {
-        pickle
-            .list(id)
-            .filter(|axes| axes.len() <= MAX_AXES)?
-            .iter()
-            .map(|&id| pickle.count(id))
-            .collect::<Option<Vec<_>>>()
-    };
+    let axes = |id| pickle.list(id).filter(|axes| axes.len() <= MAX_AXES);
+    let counts = |id| axes(id)?.iter().map(|&id| pickle.count(id)).collect::<Option<Vec<_>>>();
     let (shape, strides) = (counts(shape)?, counts(strides)?);
     let (values, offset, size) = (storages.get(name)?, pickle.count(offset)?, dtype.bitsize() / 8);
     let length = shape.iter().try_fold(size, |length, &side| length.checked_mul(side.max(1)))?;

@@ -88,11 +88,8 @@ impl StoredTensor {
                 // candle needs aligned bytes, which a file does not promise.
                 let bytes = self.bytes[blocks.start * size..blocks.end * size].to_vec();
                 let storage = QStorage::from_data(bytes.into(), &Device::Cpu, dtype)?;
-                QTensor::new(storage, blocks.len() * length)?.dequantize(&Device::Cpu)?.narrow(
-                    0,
-                    start % length,
-                    count,
-                )?
+                let values = QTensor::new(storage, blocks.len() * length)?.dequantize(&Device::Cpu)?;
+                values.narrow(0, start % length, count)?
             }
         };
         values.reshape((rows.len(), columns))

@@ -84,28 +84,17 @@ impl Weight {
 
     pub(super) fn compute(&self, dtype: DType, band: usize) -> Result<HostTensor> {
         let (rows, columns) = self.stored.matrix_shape();
-        let (height, values) = (self.band_height(band), self.rows()?);
+        let is_whole = self.patches.iter().any(|patch| patch.update.needs_whole_columns());
+        let height = if is_whole { rows } else { band.div_ceil(columns) };
+        let merges = self.patches.iter().map(|patch| patch.update.prepare(patch.strength));
+        let merges = merges.collect::<Result<Vec<_>>>()?;
         let mut bytes = vec![0; self.stored.len() * dtype.size_in_bytes()];
         bytes.par_chunks_mut(height * columns * dtype.size_in_bytes()).enumerate().try_for_each(|(index, out)| {
             let band = index * height..rows.min((index + 1) * height);
-            write(&values(band)?.to_dtype(dtype)?.flatten_all()?, out)
+            let patched = merges.iter().try_fold(self.dequantised(band.clone())?, |sum, add| add(sum, band.clone()))?;
+            write(&patched.to_dtype(dtype)?.flatten_all()?, out)
         })?;
         HostTensor::new(bytes.into(), dtype, &self.stored.shape)
-    }
-
-    /// How many rows to compute at a time.
-    pub(super) fn band_height(&self, band: usize) -> usize {
-        let (rows, columns) = self.stored.matrix_shape();
-        if self.patches.iter().any(|patch| patch.update.needs_whole_columns()) { rows } else { band.div_ceil(columns) }
-    }
-
-    /// Gives a band of rows in f32, dequantised and patched.
-    pub(super) fn rows(&self) -> Result<impl Fn(Range<usize>) -> Result<Tensor> + Sync> {
-        let merges = self.patches.iter().map(|patch| patch.update.prepare(patch.strength));
-        let merges = merges.collect::<Result<Vec<_>>>()?;
-        Ok(move |rows: Range<usize>| {
-            merges.iter().try_fold(self.dequantised(rows.clone())?, |sum, add| add(sum, rows.clone()))
-        })
     }
 
     fn dequantised(&self, rows: Range<usize>) -> Result<Tensor> {

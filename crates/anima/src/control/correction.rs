@@ -47,20 +47,13 @@ impl LlliteModule {
         let of_c = |weight: Tensor, bias: Tensor| {
             c.matmul(&weight.contiguous()?.to_device(device)?.t()?)?.broadcast_add(&bias.to_device(device)?)
         };
-        let film = |half: usize| {
-            of_c(
-                self.cond_to_film.weight.narrow(0, half * hidden, hidden)?,
-                self.cond_to_film.bias.narrow(0, half * hidden, hidden)?,
-            )
-        };
+        let Biased { weight, bias } = &self.cond_to_film;
+        let film = |half: usize| of_c(weight.narrow(0, half * hidden, hidden)?, bias.narrow(0, half * hidden, hidden)?);
         let factor = (film(0)? + 1.0)?;
         let offset = ((of_c(self.mid.weight.narrow(1, 0, own)?, self.mid.bias.clone())? * &factor)? + film(1)?)?;
         let linear = |weight: &Tensor, bias: Option<&Tensor>| {
-            Linear::new(
-                backend,
-                &[HostTensor::from_tensor(weight)?],
-                bias.map(HostTensor::from_tensor).transpose()?.as_ref(),
-            )
+            let bias = bias.map(HostTensor::from_tensor).transpose()?;
+            Linear::new(backend, &[HostTensor::from_tensor(weight)?], bias.as_ref())
         };
         let up = self.up.times(strength)?;
         Ok(Correction {

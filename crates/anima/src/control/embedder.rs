@@ -117,11 +117,8 @@ fn convolve(Biased { weight, bias }: &Biased, x: &Tensor, dilation: usize) -> Re
         3 => (dilation, 1),
         side => (0, side),
     };
-    x.contiguous()?
-        .unsqueeze(0)?
-        .conv2d(weight, padding, stride, dilation, 1)?
-        .squeeze(0)?
-        .broadcast_add(&by_channel(bias)?)
+    let sums = x.contiguous()?.unsqueeze(0)?.conv2d(weight, padding, stride, dilation, 1)?;
+    sums.squeeze(0)?.broadcast_add(&by_channel(bias)?)
 }
 
 fn by_channel(values: &Tensor) -> Result<Tensor> {

@@ -5,7 +5,7 @@ mod keys;
 mod strength;
 mod training;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 
@@ -69,19 +69,11 @@ impl Lora {
     ) -> Result<Patched> {
         let strength = strength.into();
         let (targets, spread) = self.targets(dit, text_encoder).with_context(|| self.file.clone())?;
-        let layers: BTreeSet<_> = targets.iter().map(|(part, layer)| (*part == Part::Dit, layer.as_str())).collect();
-        let mut patched = Patched {
-            spread,
-            ignores_alpha: self.changes.iter().any(|change| change.delta.ignores_alpha),
-            ..Patched::default()
-        };
-        for (in_dit, layer) in layers {
-            match in_dit {
-                true if layer.starts_with(ADAPTER) => patched.adapter += 1,
-                true => patched.dit += 1,
-                false => patched.text_encoder += 1,
-            }
-        }
+        let layers: HashSet<_> = targets.iter().collect();
+        let in_text_encoder = layers.iter().filter(|(part, _)| *part != Part::Dit).count();
+        let adapter = layers.iter().filter(|(_, layer)| layer.starts_with(ADAPTER)).count();
+        let (in_dit, ignores_alpha) =
+            (layers.len() - in_text_encoder - adapter, self.changes.iter().any(|change| change.delta.ignores_alpha));
         for (change, (part, layer)) in self.changes.iter().zip(targets) {
             let (weights, strength) =
                 if part == Part::Dit { (&mut *dit, strength.model) } else { (&mut *text_encoder, strength.text()) };
@@ -90,7 +82,7 @@ impl Lora {
                 weights.patch(&format!("{layer}.{}", change.tensor), Patch { update: change.delta.clone(), strength });
             }
         }
-        Ok(patched)
+        Ok(Patched { dit: in_dit, adapter, text_encoder: in_text_encoder, spread, ignores_alpha })
     }
 
     /// The model's layer for each change, and whether the blocks were renumbered.
@@ -177,10 +169,7 @@ impl fmt::Display for Patched {
             write!(f, ", mapped from {BASE_BLOCKS} blocks onto {GROWN_BLOCKS}")?;
         }
         if self.ignores_alpha {
-            write!(
-                f,
-                "; its factors are whole, so as in ComfyUI its alpha is ignored; lower its strength if it is too strong"
-            )?;
+            f.write_str("; its factors are whole, so as in ComfyUI its alpha is ignored; lower its strength if it is too strong")?;
         }
         Ok(())
     }

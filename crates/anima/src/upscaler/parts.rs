@@ -53,11 +53,8 @@ pub fn net_scale(grown: usize, shrunk: usize) -> anyhow::Result<usize> {
 /// Channel `c f² + f dy + dx` goes to channel `c` of the pixel at `(dy, dx)` in a square of `f`.
 pub fn shuffle(x: &Tensor, factor: usize) -> Result<Tensor> {
     let (height, width, _) = x.dims3()?;
-    x.reshape((height, width, (), factor, factor))?.permute((0, 3, 1, 4, 2))?.reshape((
-        height * factor,
-        width * factor,
-        (),
-    ))
+    let squares = x.reshape((height, width, (), factor, factor))?;
+    squares.permute((0, 3, 1, 4, 2))?.reshape((height * factor, width * factor, ()))
 }
 
 /// The reverse, after mirroring the picture at its right and bottom up to a multiple of `multiple`.

@@ -30,10 +30,8 @@ impl Rcan {
         for name in (0..group_count).map(|group| format!("body.{group}.body")) {
             let count = builder.tensors.count(&name).saturating_sub(1);
             let blocks = (0..count).map(|block| AttentionBlock::new(builder, &format!("{name}.{block}.body"), width));
-            groups.push((
-                blocks.collect::<anyhow::Result<_>>()?,
-                builder.conv(&format!("{name}.{count}"), width, width)?,
-            ));
+            let blocks = blocks.collect::<anyhow::Result<_>>()?;
+            groups.push((blocks, builder.conv(&format!("{name}.{count}"), width, width)?));
         }
         let (mut enlarging, mut grown) = (Vec::new(), 1_usize);
         for name in (0..builder.tensors.count("tail.0")).map(|index| format!("tail.0.{}", 2 * index)) {
@@ -41,13 +39,9 @@ impl Rcan {
             enlarging.push((builder.conv(&name, width, width * factor * factor)?, factor));
             grown = grown.saturating_mul(factor);
         }
-        let means = match builder.tensors.has("sub_mean.weight") {
-            true => Some((
-                Pointwise::new(builder, "sub_mean", COLOURS, COLOURS)?,
-                Pointwise::new(builder, "add_mean", COLOURS, COLOURS)?,
-            )),
-            false => None,
-        };
+        let has_means = builder.tensors.has("sub_mean.weight");
+        let mut mean = |name| Pointwise::new(builder, name, COLOURS, COLOURS);
+        let means = if has_means { Some((mean("sub_mean")?, mean("add_mean")?)) } else { None };
         Ok(Self {
             unshuffled,
             scale: net_scale(grown, unshuffled)?,

@@ -28,25 +28,21 @@ impl Style {
             .find(|style| tensors.has(&format!("{}.weight", style.dense(0, 1, 1))))
     }
 
-    fn pick(self, old: String, real_esrgan: &str, bsrgan: &str) -> String {
-        match self {
-            Self::Old => old,
-            Self::RealEsrgan => real_esrgan.to_owned(),
-            Self::Bsrgan => bsrgan.to_owned(),
-        }
+    /// Of a layer's three names, the one in this style.
+    fn pick(self, names: [&str; 3]) -> String {
+        names[self as usize].to_owned()
     }
 
     fn dense(self, block: usize, unit: usize, conv: usize) -> String {
-        let old = format!("model.1.sub.{block}.RDB{unit}.conv{conv}.0");
-        self.pick(
-            old,
-            &format!("body.{block}.rdb{unit}.conv{conv}"),
-            &format!("RRDB_trunk.{block}.RDB{unit}.conv{conv}"),
-        )
+        match self {
+            Self::Old => format!("model.1.sub.{block}.RDB{unit}.conv{conv}.0"),
+            Self::RealEsrgan => format!("body.{block}.rdb{unit}.conv{conv}"),
+            Self::Bsrgan => format!("RRDB_trunk.{block}.RDB{unit}.conv{conv}"),
+        }
     }
 
     fn doubling(self, number: usize) -> String {
-        self.pick(format!("model.{}", 3 * number), &format!("conv_up{number}"), &format!("upconv{number}"))
+        self.pick([&format!("model.{}", 3 * number), &format!("conv_up{number}"), &format!("upconv{number}")])
     }
 }
 
@@ -65,15 +61,16 @@ impl Rrdb {
         let has = |layer: String| builder.tensors.has(&format!("{layer}.weight"));
         let blocks = (0..).take_while(|&block| has(style.dense(block, 1, 1))).count();
         let doublings = (1..16).take_while(|&number| has(style.doubling(number))).count();
-        let first = style.pick("model.0".into(), "conv_first", "conv_first");
+        let first = style.pick(["model.0", "conv_first", "conv_first"]);
+        let trunk = style.pick([&format!("model.1.sub.{blocks}"), "conv_body", "trunk_conv"]);
         let (width, unshuffled) = (builder.tensors.side(&first, 0)?, builder.shuffle_factor(&first, 1)?);
         let mut tail = Vec::new();
         for number in 1..=doublings {
             tail.push(leaky(builder, &style.doubling(number), [width, width], Resample::Up)?);
         }
         let after = |offset: usize| format!("model.{}", 3 * doublings + offset);
-        tail.push(leaky(builder, &style.pick(after(2), "conv_hr", "HRconv"), [width, width], Resample::Same)?);
-        tail.push(builder.conv(&style.pick(after(4), "conv_last", "conv_last"), width, COLOURS)?);
+        tail.push(leaky(builder, &style.pick([&after(2), "conv_hr", "HRconv"]), [width, width], Resample::Same)?);
+        tail.push(builder.conv(&style.pick([&after(4), "conv_last", "conv_last"]), width, COLOURS)?);
         let mut block = |block| {
             let mut unit = |unit| DenseBlock::new(builder, width, |conv| style.dense(block, unit, conv));
             Ok([unit(1)?, unit(2)?, unit(3)?])
@@ -83,11 +80,7 @@ impl Rrdb {
             unshuffled,
             scale: net_scale(1 << doublings, unshuffled)?,
             first: builder.conv(&first, COLOURS * unshuffled * unshuffled, width)?,
-            trunk: builder.conv(
-                &style.pick(format!("model.1.sub.{blocks}"), "conv_body", "trunk_conv"),
-                width,
-                width,
-            )?,
+            trunk: builder.conv(&trunk, width, width)?,
             tail,
         })
     }
@@ -109,11 +102,8 @@ impl Network for Rrdb {
         let strip = |first: usize| {
             let (top, end) = (first.saturating_sub(REACH), rows.min(first + STRIP_ROWS));
             let wider = y.narrow(0, top, rows.min(end + REACH) - top)?;
-            self.tail.iter().try_fold(wider, |y, conv| conv.forward(&y, None))?.narrow(
-                0,
-                (first - top) * grown,
-                (end - first) * grown,
-            )
+            let enlarged = self.tail.iter().try_fold(wider, |y, conv| conv.forward(&y, None))?;
+            enlarged.narrow(0, (first - top) * grown, (end - first) * grown)
         };
         Tensor::cat(&(0..rows).step_by(STRIP_ROWS).map(strip).collect::<Result<Vec<_>>>()?, 0)
     }

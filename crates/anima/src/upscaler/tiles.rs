@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use animaflow_ops::Backend;
 use anyhow::{Result, ensure};
-use candle_core::{DType, Device, Tensor};
+use candle_core::{DType, Device, IndexOp, Tensor};
 
 use super::parts::{COLOURS, Network};
 
@@ -78,11 +78,7 @@ impl Upscaler {
     }
 
     fn tile(&self, picture: &Tensor, rows: &Span, columns: &Span) -> Result<Vec<f32>> {
-        let x = picture.narrow(0, rows.pixels.start, rows.pixels.len())?.narrow(
-            1,
-            columns.pixels.start,
-            columns.pixels.len(),
-        )?;
+        let x = picture.i((rows.pixels.clone(), columns.pixels.clone()))?;
         let x = x.force_contiguous()?.to_device(self.backend.device())?.to_dtype(self.backend.activations())?;
         let y = self.network.forward(&x)?.narrow(0, 0, rows.shares.len())?.narrow(1, 0, columns.shares.len())?;
         let values = y.to_dtype(DType::F32)?.flatten_all()?.to_device(&Device::Cpu)?.to_vec1::<f32>()?;

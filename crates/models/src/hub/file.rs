@@ -36,10 +36,6 @@ impl HubFile {
         Self { revision: revision.to_owned(), ..self }
     }
 
-    pub fn under_licence(self, licence: &str) -> Self {
-        Self { licence: Some(licence.to_owned()), ..self }
-    }
-
     /// Reads `hf:OWNER/REPO/PATH[@REVISION]`, and huggingface_hub's `hf://[models/]OWNER/REPO[@REVISION]/PATH`. Text
     /// without that prefix gives `None`.
     pub fn parse(text: &str) -> Result<Option<Self>> {

@@ -21,11 +21,8 @@ impl Proxies {
         let setting = if address.scheme_str() == Some("https") { &self.https } else { &self.http };
         let Some(setting) = setting.as_ref().filter(|_| !self.exempts(address)) else { return Ok(None) };
         let is_http = |proxy: &Proxy| matches!(proxy.protocol(), ProxyProtocol::Http | ProxyProtocol::Https);
-        Proxy::new(setting)
-            .ok()
-            .filter(is_http)
-            .map(Some)
-            .ok_or("the proxy's address is not an http:// or https:// one")
+        let proxy = Proxy::new(setting).ok().filter(is_http);
+        proxy.map(Some).ok_or("the proxy's address is not an http:// or https:// one")
     }
 
     fn exempts(&self, address: &Uri) -> bool {

@@ -1,6 +1,7 @@
 //! Bytes that are mapped from a file, compiled in, or computed.
 #![allow(unsafe_code)]
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::{Deref, Range};
@@ -14,8 +15,7 @@ use self::guard::Mapping;
 enum Store {
     /// With the file itself if it is far away, where a page fault costs a round trip.
     Mapped(Mapping, Option<Mutex<File>>),
-    Static(&'static [u8]),
-    Owned(Vec<u8>),
+    InMemory(Cow<'static, [u8]>),
 }
 
 /// A shared range of bytes. Dropping a mapped range hands its pages back, so that weights that have been packed or
@@ -62,10 +62,8 @@ impl Bytes {
 
     fn read(&self, file: &Mutex<File>) -> Option<Vec<u8>> {
         let (mut file, mut bytes) = (file.lock().ok()?, vec![0; self.size()]);
-        file.seek(SeekFrom::Start(self.range.start as u64))
-            .and_then(|_| file.read_exact(&mut bytes))
-            .ok()
-            .map(|()| bytes)
+        file.seek(SeekFrom::Start(self.range.start as u64)).ok()?;
+        file.read_exact(&mut bytes).is_ok().then_some(bytes)
     }
 }
 
@@ -73,8 +71,7 @@ impl Store {
     fn all(&self) -> &[u8] {
         match self {
             Self::Mapped(Mapping(map), _) => map,
-            Self::Static(bytes) => bytes,
-            Self::Owned(bytes) => bytes,
+            Self::InMemory(bytes) => bytes,
         }
     }
 }
@@ -105,13 +102,13 @@ impl Clone for Bytes {
 
 impl From<&'static [u8]> for Bytes {
     fn from(bytes: &'static [u8]) -> Self {
-        Self::whole(Store::Static(bytes))
+        Self::whole(Store::InMemory(bytes.into()))
     }
 }
 
 impl From<Vec<u8>> for Bytes {
     fn from(bytes: Vec<u8>) -> Self {
-        Self::whole(Store::Owned(bytes))
+        Self::whole(Store::InMemory(bytes.into()))
     }
 }
 
