@@ -84,7 +84,8 @@ fn upscales(stage: &Metadata) -> impl Iterator<Item = (String, String)> {
 
 fn stage_rows(metadata: Metadata) -> Vec<(String, String)> {
     let row = |name: &str, value: String| (name.to_owned(), value);
-    let mut rows = Vec::from_iter(metadata.options.pairs().into_iter().map(|(setting, text)| row(setting.name, text)));
+    let mut rows =
+        Vec::from_iter(metadata.options.shown_pairs().into_iter().map(|(setting, text)| row(setting.name, text)));
     rows.extend(metadata.model.map(|model| row("model", model)));
     rows.extend(metadata.files.iter().map(|(role, file)| row(role, described(&file.name, file))));
     for lora in &metadata.loras {

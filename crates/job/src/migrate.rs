@@ -1,5 +1,6 @@
 //! What earlier releases stored, turned into today's form as it is read.
 
+use crate::options::Setting;
 use crate::record::Record;
 
 /// 0.2.0's manual had `[model.NAME]` and `[preset.NAME]`, which TOML forbids beside `model = ...` and `preset = ...`.
@@ -11,6 +12,13 @@ pub fn config(text: &str) -> String {
         ["model", "preset"].contains(&table.as_str()).then(|| format!("[{table}s{rest}"))
     };
     text.split_inclusive('\n').map(|line| plural(line).unwrap_or_else(|| line.to_owned())).collect()
+}
+
+/// Up to 0.2.0, attention was exact beside 8-bit layers too, and a record did not say so.
+pub fn record(record: &mut Record) {
+    if record.settings.get(Setting::Dtype.name).is_some_and(|dtype| dtype == "int8") {
+        record.settings.entry(Setting::Attention.name.into()).or_insert_with(|| "exact".into());
+    }
 }
 
 /// How many of a record's last LoRAs were tags in its prompt: without a new prompt's tags to replace them, and with.

@@ -144,6 +144,8 @@ impl Record {
         text::check_json_format(json.as_bytes(), Self::FORMAT).context("its record")?;
         let record =
             serde_json::from_str::<Self>(json).ok().filter(|it| it.earlier.iter().all(|it| it.earlier.is_empty()));
-        record.context("its animaflow record is damaged")
+        let mut record = record.context("its animaflow record is damaged")?;
+        crate::migrate::record(&mut record);
+        Ok(record)
     }
 }

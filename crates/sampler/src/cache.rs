@@ -32,11 +32,6 @@ impl<'a> StepCache<'a> {
     pub fn is_forecast(request: usize, exact: usize) -> bool {
         request.checked_sub(exact.max(Self::FEWEST_EXACT)).is_some_and(|later| later % 2 == 0)
     }
-
-    /// How many of `requests` reach the field.
-    pub fn evaluations(requests: usize, exact: usize) -> usize {
-        (0..requests).filter(|&request| !Self::is_forecast(request, exact)).count()
-    }
 }
 
 impl Field for StepCache<'_> {
@@ -92,7 +87,6 @@ mod tests {
             }
         }
         assert_eq!(seen, [1.0, 0.97, 0.9, 0.8, 0.6, 0.3]);
-        assert_eq!([9, 8, 4, 2].map(|requests| StepCache::evaluations(requests, 4)), [6, 6, 4, 2]);
         Ok(())
     }
 }

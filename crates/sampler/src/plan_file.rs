@@ -56,6 +56,10 @@ impl PlanFile {
         Self { format: FORMAT, name, basis: plan.basis, sigmas: sigmas.to_vec(), end: plan.end, steps }
     }
 
+    pub fn to_json(&self) -> String {
+        serde_json::json!(self).to_string()
+    }
+
     pub fn parse(json: &str) -> Result<Self, Error> {
         #[derive(Deserialize)]
         struct Header {
@@ -74,8 +78,9 @@ impl PlanFile {
 
     fn check(&self) -> Result<(), String> {
         let (levels, steps) = (self.sigmas.len(), self.steps.len());
-        if !(1..=LONGEST_NAME).contains(&self.name.chars().count()) || self.name.contains(char::is_control) {
-            return Err(format!("its name must be one line of 1 to {LONGEST_NAME} characters"));
+        let is_plain = |c: char| c.is_alphanumeric() || "_-. ".contains(c);
+        if !(1..=LONGEST_NAME).contains(&self.name.chars().count()) || !self.name.chars().all(is_plain) {
+            return Err(format!("its name must be 1 to {LONGEST_NAME} letters, digits, spaces, _, - or ."));
         }
         if levels != steps + 1 {
             return Err(format!("{levels} sigmas need {} steps, not {steps}", levels - 1));

@@ -118,9 +118,17 @@ impl Sampler {
 
     /// The plan over `sigmas`, on one line. Its name is the sampler's with `plan_` before it, so that the two differ.
     pub fn to_json(&self, sigmas: &[f64], shift: f64) -> Result<String, Error> {
-        let name = if self.fixed_sigmas().is_some() { self.to_string() } else { format!("plan_{self}") };
-        let file = PlanFile::new(name, sigmas, self.plan(sigmas, shift)?);
-        serde_json::to_string(&file).map_err(|error| Error::Plan(error.to_string()))
+        let name = if self.fixed_sigmas().is_some() {
+            self.to_string()
+        } else {
+            format!("plan_{self}").replace([':', '='], "_")
+        };
+        Ok(PlanFile::new(name, sigmas, self.plan(sigmas, shift)?).to_json())
+    }
+
+    /// The JSON that makes this sampler again, if it came from JSON.
+    pub fn written_json(&self) -> Option<String> {
+        if let Family::Written(file) = &self.0 { Some(file.to_json()) } else { None }
     }
 
     /// The only levels that a sampler from JSON runs over.
@@ -199,7 +207,7 @@ impl Sampler {
     /// `shift` matters only to the samplers that work in the log signal-to-noise ratio, which is infinite at σ = 1:
     /// as in ComfyUI, they start at the shifted time 0.9999 instead.
     pub fn plan(&self, sigmas: &[f64], shift: f64) -> Result<Plan, Error> {
-        self.plan_restarting(sigmas, shift, f64::INFINITY)
+        self.plan_restarting(sigmas, shift, 0.0)
     }
 
     /// A [`plan`](Self::plan) whose first step from below `level` starts without history, for a field that jumps there.

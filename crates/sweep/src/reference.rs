@@ -75,6 +75,9 @@ impl Reference {
         let mut options = resolved.options.without(SettingSet::matching(is_dropped));
         options.set(Setting::Sampler, sampler)?;
         options.set(Setting::Steps, steps)?;
+        if job.dtype == animaflow_job::Dtype::Int8 {
+            options.set(Setting::Attention, "exact")?;
+        }
         options.hires_steps = options.steps.filter(|_| job.hires.is_some());
         let mut reference = resolved.clone();
         reference.options = pinned.clone().or(&options);

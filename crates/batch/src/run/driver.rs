@@ -122,6 +122,7 @@ impl Run<'_> {
     pub fn planner(&self, header: RunHeader) -> Planner {
         let mut config = Config::clone(&self.config);
         config.fallback = header.fallback();
+        config.keeps_attention_exact = header.keeps_attention_exact();
         Planner::with_config(config.into(), self.device, self.observer.clone())
     }
 

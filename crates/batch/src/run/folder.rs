@@ -18,7 +18,7 @@ use super::{Name, Task};
 
 pub(super) const STATE: &str = ".animaflow";
 /// Raised when ids, names, derived seeds, defaults or records change their meaning.
-const FORMAT: u32 = 2;
+const FORMAT: u32 = 3;
 /// A partial file among the pictures may belong to a `generate`, which holds no lock. None takes this long to write.
 const ABANDONED_AFTER: Duration = Duration::from_secs(600);
 

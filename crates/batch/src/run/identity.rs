@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use animaflow_files::Blame;
-use animaflow_job::{Fact, Job, Value};
+use animaflow_job::{Job, Value};
 use animaflow_models::{FileHash, Location, ModelChoice, Observer, Stamps};
 use anyhow::Result;
 use sha2::{Digest, Sha256};
@@ -51,9 +51,9 @@ impl Identifier {
 
     pub fn id(&mut self, job: &Job) -> Result<JobId> {
         let mut facts = Vec::new();
-        for Fact { setting, value } in job.facts() {
-            let value = match value {
-                Value::Text(text) => text,
+        for fact in job.facts() {
+            let value = match &fact.value {
+                Value::Text(_) | Value::Sampler(_) => fact.located(),
                 Value::Implied(_) | Value::ModelPart(_) => continue,
                 Value::Model(_) => self.model(job)?,
                 // A picture counts the same whether its file is still there or it is made again.
@@ -66,7 +66,7 @@ impl Identifier {
                 Value::Lora(lora) => format!("{}:{}", self.hash(&lora.file)?, lora.strength),
                 Value::Network(file, strength) => format!("{}:{}", self.hash(file)?, strength.unwrap_or(1.0)),
             };
-            facts.push((setting.name, value));
+            facts.push((fact.setting.name, value));
         }
         // Stable, so that the values of a repeated setting keep their order.
         facts.sort_by_key(|(name, _)| *name);

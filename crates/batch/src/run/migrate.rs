@@ -11,6 +11,11 @@ impl RunHeader {
         Options { sampler: (self.format == 1).then(Sampler::default), ..Options::default() }
     }
 
+    /// Up to format 2, `attention auto` was exact beside 8-bit layers too.
+    pub fn keeps_attention_exact(self) -> bool {
+        self.format < 3
+    }
+
     /// Format 1 had no LoRAs in the names of a sweep's pictures.
     pub fn names_loras(self) -> bool {
         self.format > 1

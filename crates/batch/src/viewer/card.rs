@@ -139,7 +139,7 @@ fn pair(name: &str, value: String) -> Pair {
 /// The cells of [`Job::column_settings`], and in words whatever else the file says.
 fn columns_of(metadata: &Metadata) -> (Vec<(Setting, String)>, String) {
     let mut said: BTreeMap<&str, String> = BTreeMap::new();
-    said.extend(metadata.options.pairs().into_iter().map(|(setting, text)| (setting.name, text)));
+    said.extend(metadata.options.shown_pairs().into_iter().map(|(setting, text)| (setting.name, text)));
     said.extend(metadata.files.iter().map(|(role, file)| (role.as_str(), file.name.clone())));
     said.extend(metadata.model.clone().map(|model| (Setting::Model.name, model)));
     let loras = metadata.loras.iter().map(|lora| format!("{}:{}", lora.file.name, lora.strength));

@@ -62,7 +62,7 @@ fn as_option(fact: &Fact) -> Option<String> {
     };
     match &fact.value {
         Value::Implied(_) | Value::Earlier(..) => None,
-        Value::Text(text) => Some(text.clone()),
+        Value::Text(_) | Value::Sampler(_) => Some(fact.located()),
         Value::Model(model) => {
             let default = model.catalogue_name().filter(|_| model.choice().dit.is_none());
             model.choice().model.as_deref().or(default).map(name_or_path)

@@ -17,10 +17,10 @@ use self::experiments::Experiments;
 #[command(group(ArgGroup::new("subject").args(["names", "sampler", "mechanism"]).multiple(true)))]
 pub struct Args {
     /// Print this sampler's weights, step by step, instead of the list; --mechanism takes several
-    #[arg(value_name = "SAMPLER", value_delimiter = ',', value_parser = values::sampler)]
+    #[arg(value_name = "SAMPLER", value_delimiter = ',', value_parser = values::sampler_or_file)]
     names: Vec<Sampler>,
     /// The same as SAMPLER
-    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = values::sampler)]
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = values::sampler_or_file)]
     sampler: Vec<Sampler>,
     /// Print the paper's experiments: errors under a noisy velocity, EDM's formulas on a flow, and fresh noise
     #[arg(long)]

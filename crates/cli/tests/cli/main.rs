@@ -15,6 +15,7 @@ mod output;
 mod paths;
 mod reports;
 mod settings;
+mod speed;
 mod stored;
 mod support;
 mod sweep;

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::Value;
 use walkdir::WalkDir;
 
-use crate::support::Sandbox;
+use crate::support::{Sandbox, objects, words};
 
 fn with_stored_folders(format: u32) -> Sandbox {
     let (sandbox, stored) =
@@ -57,6 +57,22 @@ fn folders_a_config_and_a_record_of_format_2_open_whole() {
     assert!(sandbox.run(&["sweep", "-o", "sweep"]).1.contains("0 made, 2 already there"));
     sandbox.run(&["generate", "--from", "batch/steered.png", "-o", "again.png"]);
     assert_same_but_for_rounding(&sandbox, "again.png", "batch/steered.png");
+}
+
+#[test]
+fn a_folder_and_a_picture_of_format_2_in_8_bits_keep_exact_attention() {
+    let sandbox = with_stored_folders(2);
+    let batch = "batch int8.txt --model demo --size 32x32 --steps 2 --seed 1 --dtype int8 -o int8 --json";
+    sandbox.write("int8.txt", "a red star\na blue star\n");
+    let pictures = objects(&sandbox.run(&words(batch)).0);
+    assert_eq!(Vec::from_iter(pictures.iter().map(|picture| picture["skipped"] == true)), [true, false]);
+    for (number, picture) in pictures.iter().enumerate() {
+        let (path, again) = (picture["path"].as_str().unwrap(), &format!("{number}.png"));
+        sandbox.run(&["generate", "--from", path, "-o", again]);
+        for file in [path, again] {
+            assert_eq!(objects(&sandbox.run(&["info", file, "--json"]).0)[0]["settings"]["attention"], "exact");
+        }
+    }
 }
 
 #[test]

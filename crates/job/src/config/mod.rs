@@ -23,6 +23,8 @@ pub struct Config {
     pub defaults: Options,
     /// Beneath every other layer. A folder puts here the defaults that it was started with.
     pub fallback: Options,
+    /// Whether `attention auto` is exact beside 8-bit layers too, as it stays in a folder that was started so.
+    pub keeps_attention_exact: bool,
     /// By their names in lower case.
     pub presets: BTreeMap<String, Options>,
     /// By [`model_key`].

@@ -127,7 +127,8 @@ impl Config {
         let is_of_one_picture = matches!(setting, Setting::Prompt | Setting::From | Setting::Image | Setting::Mask);
         ensure!(!is_of_one_picture, "{} belongs to one picture; give it on the command line", setting.name);
         for text in setting.values_of_list(texts)? {
-            options.set(setting, &if setting.is_path() { self.anchored(text) } else { text })?;
+            let is_path = setting.is_path() || setting == Setting::Sampler && values::names_a_plan_file(&text);
+            options.set(setting, &if is_path { self.anchored(text) } else { text })?;
         }
         self.file_lines.extend(setting.is_path().then(|| (setting, options.texts(setting), line)));
         self.with_preset(options.clone()).map(|_| (setting, options))

@@ -1,10 +1,11 @@
 //! The one description of a job. Its record, its identity, its line in a dry run and its columns are all made from it.
 
 use animaflow_models::{Location, Model, ModelChoice, RecordedFile};
+use animaflow_sampler::Sampler;
 
 use super::{Base, ControlChoice, Detail, Hires, Job, LoraChoice, Schedule, Start, Upscale};
 use crate::input::InputPicture;
-use crate::options::values::{Enlargement, StepNoise};
+use crate::options::values::{Attention, Dtype, Enlargement, StepNoise};
 use crate::options::{Setting, Stated, Written};
 use crate::record::{EARLIER_PASSES, PassKind};
 
@@ -21,6 +22,8 @@ pub enum Value<'a> {
     Text(String),
     /// What holds without being said. Only tables show it.
     Implied(String),
+    /// Its name to a reader. A record and an identity have all of a written plan.
+    Sampler(&'a Sampler),
     Model(&'a Model),
     /// A part of the model as the user named it. The model stands for its contents.
     ModelPart(&'a str),
@@ -57,9 +60,11 @@ impl Job {
             Fact::text(Setting::Prompt, prompt),
             Fact::text(Setting::Size, &(*width, *height)),
             Fact::text(Setting::Seed, seed),
-            Fact::text(Setting::Sampler, sampler),
+            Fact::new(Setting::Sampler, Value::Sampler(sampler)),
         ];
         facts.extend(plain.texts().into_iter().map(|(setting, text, is_default)| {
+            let is_default =
+                is_default || setting == Setting::Attention && plain.attention == Attention::ExactByDefault;
             let is_implied = is_default && setting.stated != Stated::Always;
             Fact::new(setting, if is_implied { Value::Implied(text) } else { Value::Text(text) })
         }));
@@ -122,7 +127,15 @@ impl Job {
 
     /// The settings that make this job again, given the same files. None of them is a path, or goes with one.
     pub fn portable_settings(&self) -> Vec<(Setting, String)> {
-        let text = |fact: Fact| if let Value::Text(text) = fact.value { Some((fact.setting, text)) } else { None };
+        let text = |fact: Fact| match fact.value {
+            Value::Text(text) => Some((fact.setting, text)),
+            Value::Sampler(sampler) => Some((fact.setting, sampler.text())),
+            // A record of 8-bit layers that leaves it out is of the time when `auto` was exact.
+            Value::Implied(text) if fact.setting == Setting::Attention && self.dtype == Dtype::Int8 => {
+                Some((fact.setting, text))
+            }
+            _ => None,
+        };
         self.facts().into_iter().filter(|fact| !fact.setting.repeatable).filter_map(text).collect()
     }
 
@@ -162,6 +175,7 @@ impl<'a> Fact<'a> {
     pub fn shown(&self) -> String {
         match &self.value {
             Value::Text(text) | Value::Implied(text) => text.clone(),
+            Value::Sampler(sampler) => sampler.to_string(),
             Value::Model(model) => model.name().to_owned(),
             Value::ModelPart(path) => path.trim_end_matches(['/', '\\']).rsplit(['/', '\\']).take(1).collect(),
             Value::Lora(lora) => lora.to_string(),
@@ -177,6 +191,7 @@ impl<'a> Fact<'a> {
     pub fn located(&self) -> String {
         match &self.value {
             Value::Text(text) | Value::Implied(text) => text.clone(),
+            Value::Sampler(sampler) => sampler.text(),
             Value::Model(model) => model.choice().model.clone().unwrap_or_default(),
             Value::ModelPart(path) => (*path).to_owned(),
             Value::Lora(lora) => format!("{lora:?}"),

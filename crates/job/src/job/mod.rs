@@ -1,5 +1,6 @@
 //! Everything that one picture depends on.
 
+mod cost;
 mod facts;
 mod passes;
 mod recording;
@@ -12,7 +13,7 @@ use std::sync::Arc;
 use animaflow_anima::{LATENT_SCALE, Strength};
 use animaflow_files::Blame;
 use animaflow_models::{Location, Model};
-use animaflow_sampler::{Sampler, Scheduler, StepCache};
+use animaflow_sampler::{Sampler, Scheduler};
 use anyhow::Result;
 
 pub use self::facts::{Fact, Value};
@@ -118,27 +119,6 @@ impl Job {
             }
             Schedule::Explicit(sigmas) => Ok(sigmas.clone()),
         }
-    }
-
-    /// How often one run of the sampler asks for the velocity. Under guidance each time is two passes of the DiT.
-    pub fn evaluations_per_run(&self) -> Result<usize> {
-        let requests = self.sampler.evaluations(&self.sigmas()?);
-        Ok(if self.step_cache == 0 { requests } else { StepCache::evaluations(requests, self.step_cache) })
-    }
-
-    /// The same for all the job's passes.
-    pub fn evaluations(&self) -> Result<usize> {
-        self.runs().iter().map(|(run, times)| Ok(times * run.evaluations_per_run()?)).sum()
-    }
-
-    /// The job's cost: how often the DiT runs, each time counted as its share of the finished picture's tokens.
-    pub fn dit_passes(&self) -> Result<f64> {
-        let area = |(width, height): (u32, u32)| f64::from(width) * f64::from(height);
-        let cost = |(run, times): &(Self, usize)| {
-            let passes = times * run.evaluations_per_run()? * (1 + usize::from(run.is_guided()));
-            Ok(passes as f64 * area((run.width, run.height)) / area(self.sampled_size()))
-        };
-        self.runs().iter().map(cost).sum()
     }
 
     /// The files of the networks that the job adds to its model: LoRAs, controls, and then upscalers.

@@ -4,6 +4,7 @@ use animaflow_models::RecordedFile;
 
 use super::{Base, Job};
 use crate::options::Setting;
+use crate::options::values::{Attention, Dtype};
 use crate::record::{EARLIER_PASSES, PassKind, Record, RecordedControl, RecordedLora};
 
 impl Job {
@@ -43,7 +44,12 @@ impl Job {
         let earlier =
             earlier.or(self.history().map(|history| &*history.record)).map(Record::stages).unwrap_or_default();
         let pass = start.map_or(PassKind::Draw, |start| start.pass);
+        let has_a_new_shortcut = self.coarse_until.is_some()
+            || self.cfg_range != (0.0..=1.0)
+            || self.dtype == Dtype::Int8 && self.attention == Attention::Auto;
         let needs_format_3 = !earlier.is_empty()
+            || has_a_new_shortcut
+            || self.sampler.fixed_sigmas().is_some()
             || !self.upscales.is_empty()
             || matches!(pass, PassKind::Outpaint | PassKind::Hires)
             || self.hires.as_ref().is_some_and(|hires| hires.tile.is_some() || pass != PassKind::Draw);

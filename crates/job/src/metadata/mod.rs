@@ -156,6 +156,9 @@ impl Metadata {
     }
 
     fn set(&mut self, setting: Setting, value: &str) {
+        if setting == Setting::Sampler && crate::options::values::names_a_plan_file(value) {
+            return self.refuse(setting.name, value);
+        }
         self.unsupported.extend(self.options.set(setting, value).err().map(|error| error.to_string()));
     }
 

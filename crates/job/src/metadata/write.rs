@@ -7,6 +7,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::parameters::{NEGATIVE, SAMPLERS, SCHEDULERS};
+use crate::options::values;
 use crate::record::Record;
 
 /// Our record and A1111's `parameters`, under their keywords. As in the WebUIs, those describe the first pass and its hires.
@@ -31,7 +32,8 @@ fn parameters(record: &Record) -> String {
     }
 
     // Readers split at every colon, so a sampler's parameters become pairs of their own.
-    let sampler = settings.remove("sampler").unwrap_or_default();
+    let sampler = settings.remove("sampler").and_then(|text| values::sampler(&text).ok());
+    let sampler = sampler.map(|sampler| sampler.to_string()).unwrap_or_default();
     let mut parts = sampler.split(':');
     let sampler = parts.next().map(|name| theirs(&SAMPLERS, name));
     settings

@@ -56,6 +56,15 @@ impl Options {
         self.given().iter().flat_map(each).collect()
     }
 
+    /// The same for a reader, to whom a written plan is its name.
+    pub fn shown_pairs(&self) -> Vec<(Setting, String)> {
+        let shown = |(setting, text)| match &self.sampler {
+            Some(sampler) if setting == Setting::Sampler => (setting, sampler.to_string()),
+            _ => (setting, text),
+        };
+        self.pairs().into_iter().map(shown).collect()
+    }
+
     pub fn only(&self, kept: SettingSet) -> Self {
         let mut options = Self::default();
         options.fill(self, !kept);
@@ -89,6 +98,10 @@ impl Options {
         let given = self.given();
         let has_sides = self.width.is_some() && self.height.is_some();
         let overruled = |setting: Setting| match setting {
+            Setting::Sampler if self.sampler.as_ref().is_some_and(|it| it.fixed_sigmas().is_some()) => {
+                let levels = SettingSet::of(Setting::Sigmas.cancels) | SettingSet::of(&[Setting::Sigmas]);
+                levels | SettingSet::matching(Setting::is_sampler_parameter)
+            }
             Setting::Sampler => SettingSet::matching(Setting::is_sampler_parameter),
             Setting::Size => Self::SIZE,
             Setting::Width if has_sides => Self::SIZE,
@@ -110,7 +123,7 @@ impl Options {
 /// For a message, as in `cfg 4, size 832x1216`. An empty text is left out.
 impl fmt::Display for Options {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let mut pairs = self.pairs();
+        let mut pairs = self.shown_pairs();
         pairs.sort_by_key(|(setting, _)| setting.name);
         let shown = pairs.iter().filter(|(_, text)| !text.is_empty()).map(|(setting, text)| match setting.kind {
             Kind::Text => format!("{} {text:?}", setting.name),

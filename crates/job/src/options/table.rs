@@ -32,7 +32,7 @@ settings! {
     Seed "seed" seed: Option<Seed> = values::seed, (Picture, Whole, Repeat);
     /// Make N pictures, with seeds S, S+1, ...
     Count "count" count: Option<u64> = values::count, (Picture, Whole, Repeat), aliases: &["n-iter"], stated: Nowhere;
-    /// A set of settings: paper, fast, stock, or one from your config file
+    /// A set of settings: paper, fast, draft, stock, or one from your config file
     Preset "preset" preset: Option<String> = values::path, (Picture, Name, Method), stated: Nowhere;
     /// Take the settings of a picture by animaflow, A1111 or ComfyUI; any flag overrides
     From "from" from: Option<Option<PathBuf>> = values::picture, (Picture, Path, Repeat), stated: Nowhere;
@@ -88,8 +88,12 @@ settings! {
     /// Guidance, from 0 to 100; at 1 a step takes half the time [default: 4]
     Cfg "cfg" cfg: Option<f64> = values::cfg, (Sampling, Number, Question),
         aliases: &["cfg-scale"], stated: Always => cfg = 4.0;
-    /// `animaflow samplers` lists them [default: flow_wls_3; below 16 steps, flow_wls_2]
-    Sampler "sampler" sampler: Option<Sampler> = values::sampler, (Sampling, Name, Method), aliases: &["sampler-name"];
+    /// The part of sampling that is guided; the other steps take half the time [default: 0..1]
+    CfgRange "cfg-range" cfg_range: Option<RangeInclusive<f64>> = values::range, (Sampling, Name, Method),
+        placeholder: "START..END" => cfg_range = 0.0..=1.0;
+    /// One of `animaflow samplers`, or a plan's FILE.json [default: flow_wls_3; below 16 steps, flow_wls_2]
+    Sampler "sampler" sampler: Option<Sampler> = values::sampler_or_file, (Sampling, Name, Method),
+        aliases: &["sampler-name"];
     /// Where the noise levels lie [default: simple; guided_wls has its own]
     Scheduler "scheduler" scheduler: Option<Scheduler> = values::scheduler, (Sampling, Name, Method),
         cancels: &[Setting::Sigmas];
@@ -114,11 +118,14 @@ settings! {
     /// Whose noise er_sde and the like add: cpu, or cuda for ComfyUI's on this machine's card [default: cpu]
     StepNoise "step-noise" step_noise: Option<StepNoise> = values::step_noise, (Sampling, Name, Question),
         placeholder: "cpu|cuda[:CAPACITY]";
-    /// Lossy: int8 runs self-attention in 8 bits [default: auto]
+    /// Lossy: int8 runs self-attention in 8 bits [default: auto, which is int8 wherever the layers are]
     Attention "attention" attention: Option<Attention> = values::attention, (Sampling, Name, Method),
-        placeholder: "auto|int8" => attention = Attention::Auto;
+        placeholder: "auto|exact|int8" => attention = Attention::Auto;
     /// Lossy: after N steps, forecast every other one instead of running the model [default: 0, off]
     StepCache "step-cache" step_cache: Option<usize> = values::step_cache, (Sampling, Whole, Method) => step_cache = 0;
+    /// Lossy: run the steps at this noise level and above at half the size, as in 0.82 [default: none]
+    CoarseUntil "coarse-until" coarse_until: Option<Option<f64>> = values::coarse_until, (Sampling, Number, Method),
+        placeholder: "LEVEL" => coarse_until = None;
 
     /// A name from `animaflow models`, or a ComfyUI models folder [default: Anima Aesthetic]
     Model "model" model: Option<String> = values::path, (Model, Path, Question), placeholder: "NAME|DIR";

@@ -17,6 +17,8 @@ use crate::patches::Rectangle;
 
 pub const SIDES: RangeInclusive<u32> = 16..=4096;
 const COUNTS: RangeInclusive<u64> = 1..=1_000_000;
+const COARSE_LEVELS: RangeInclusive<f64> = 0.01..=1.0;
+const PLAN_MIB: u64 = 1;
 const CFGS: RangeInclusive<f64> = 0.0..=100.0;
 
 pub fn prompt(text: &str) -> Result<String> {
@@ -55,6 +57,10 @@ pub fn steps(text: &str) -> Result<usize> {
 /// 0 turns the cache off.
 pub fn step_cache(text: &str) -> Result<usize> {
     if text == "0" { Ok(0) } else { within(text, "whole number", StepCache::FEWEST_EXACT..=*STEPS.end()) }
+}
+
+pub fn coarse_until(text: &str) -> Result<Option<f64>> {
+    unless_none(text, |text| within(text, "noise level", COARSE_LEVELS))
 }
 
 pub fn cfg(text: &str) -> Result<f64> {
@@ -110,8 +116,22 @@ pub fn joined_sampler(text: &str) -> Option<(Sampler, Scheduler)> {
     splits.find_map(|(sampler, scheduler)| Some((sampler.parse().ok()?, scheduler.parse().ok()?)))
 }
 
+/// A name, or a plan's JSON as a record holds it.
 pub fn sampler(text: &str) -> Result<Sampler> {
-    text.parse().map_err(with_nearest_names)
+    if text.starts_with('{') { Sampler::from_json(text) } else { text.parse() }.map_err(with_nearest_names)
+}
+
+pub fn names_a_plan_file(text: &str) -> bool {
+    text.trim().to_lowercase().ends_with(".json")
+}
+
+pub fn sampler_or_file(text: &str) -> Result<Sampler> {
+    if !names_a_plan_file(text) {
+        return sampler(text);
+    }
+    Sampler::from_json(&animaflow_files::text::read(&expand_home(text), PLAN_MIB)?).map_err(|error| {
+        anyhow::anyhow!("{text}: {error}; `animaflow samplers euler --steps 4 --json` prints a sound plan")
+    })
 }
 
 pub fn scheduler(text: &str) -> Result<Scheduler> {
@@ -269,11 +289,20 @@ pub fn range(text: &str) -> Result<RangeInclusive<f64>> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Attention {
     Auto,
+    Exact,
     Int8,
+    /// Exact, and no part of a job's identity: what `auto` means in a folder that was started with that meaning.
+    ExactByDefault,
+}
+
+impl Attention {
+    pub fn is_int8(self, has_int8_layers: bool) -> bool {
+        self == Self::Int8 || self == Self::Auto && has_int8_layers
+    }
 }
 
 pub fn attention(text: &str) -> Result<Attention> {
-    one_of(text, &[("auto", Attention::Auto), ("int8", Attention::Int8)])
+    one_of(text, &[("auto", Attention::Auto), ("exact", Attention::Exact), ("int8", Attention::Int8)])
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

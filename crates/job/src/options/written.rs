@@ -39,13 +39,18 @@ macro_rules! written {
 }
 
 written! {
-    String, u32, u64, usize, f64, Sampler, Scheduler, Dtype: |value| value.to_string();
+    String, u32, u64, usize, f64, Scheduler, Dtype: |value| value.to_string();
     PathBuf: |path| path.display().to_string();
     (u32, u32): |size| format!("{}x{}", size.0, size.1);
     Vec<f64>: |levels| levels.iter().map(f64::to_string).collect::<Vec<_>>().join(",");
     RangeInclusive<f64>: |range| format!("{}..{}", range.start(), range.end());
     NamedFile: |file| format!("{}:{}", file.name, file.strength);
-    Attention: |attention| if *attention == Attention::Auto { "auto" } else { "int8" }.to_owned();
+    Sampler: |sampler| sampler.written_json().unwrap_or_else(|| sampler.to_string());
+    Attention: |attention| match attention {
+        Attention::Auto => "auto".to_owned(),
+        Attention::Exact | Attention::ExactByDefault => "exact".to_owned(),
+        Attention::Int8 => "int8".to_owned(),
+    };
     HiresMode: |mode| if *mode == HiresMode::Add { "add" } else { "replace" }.to_owned();
     Margins: |margins| format!("{},{},{},{}", margins.left, margins.top, margins.right, margins.bottom);
     Seed: |seed| if let Seed::Fixed(seed) = seed { seed.to_string() } else { "-1".to_owned() };

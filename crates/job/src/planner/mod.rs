@@ -26,7 +26,7 @@ use self::replay::Replay;
 use crate::config::Config;
 use crate::job::{Base, Job, Schedule};
 use crate::metadata::Metadata;
-use crate::options::values::StepNoise;
+use crate::options::values::{Attention, StepNoise};
 use crate::options::{Options, Plain, Setting, SettingSet};
 
 const DEFAULT_SIDE: u32 = 1024;
@@ -152,6 +152,9 @@ impl Planner {
             tagged_loras: resolved.tagged_loras + tags,
             plain: Plain::new(options),
         };
+        if config.keeps_attention_exact && job.attention != Attention::Int8 {
+            job.plain.attention = Attention::ExactByDefault;
+        }
         check_step_cache(&job)?;
         passes::complete(&mut job, resolved, locate, &*observer)?;
         job.controls = controls::of_job(&job, options, &mut self.inputs, locate, &*observer)?;
@@ -251,6 +254,21 @@ fn remarks(job: &Job, given: SettingSet) -> Vec<String> {
             ));
         }
     }
+    let is_unguided = || !job.is_guided() && job.hires_run().is_none_or(|run| !run.is_guided());
+    if given.contains(Setting::CfgRange) && is_unguided() {
+        lines.push("at CFG 1 cfg-range has no effect".to_owned());
+    }
+    if let Some(level) = job.coarse_until {
+        let is_coarse = [job].into_iter().chain(&job.hires_run()).any(|run| run.coarse_run().is_some());
+        if !is_coarse {
+            lines.push(format!("sampling starts below {level}, so coarse-until has no effect"));
+        } else if job.model.catalogue_name() == Some("demo") {
+            lines.push("the demo model has seen one size only, so coarse steps give a poor picture".to_owned());
+        }
+    }
+    if job.sampler.fixed_sigmas().is_some() && given.contains(Setting::Shift) {
+        lines.push(format!("{} has its own noise levels, which shift does not move", job.sampler));
+    }
     if !job.sampler.is_stochastic() && given.contains(Setting::StepNoise) {
         lines.push(format!("{} adds no noise, so step-noise has no effect", job.sampler));
     }
@@ -296,6 +314,19 @@ fn check_step_cache(job: &Job) -> Result<()> {
 }
 
 fn schedule(options: &Options, sampler: &Sampler) -> Result<Schedule> {
+    if let Some(own) = sampler.fixed_sigmas() {
+        let steps = own.len() - 1;
+        let has_other_levels = options.scheduler.is_some()
+            || options.steps.is_some_and(|asked| asked != steps)
+            || options.sigmas.as_ref().is_some_and(|sigmas| sigmas != own)
+            || options.denoise.is_some_and(|denoise| denoise < 1.0);
+        if has_other_levels || options.is_on(Setting::Hires) {
+            bad_input!(
+                "{sampler} is a written plan, whose weights fit its own {steps} steps only; leave out steps, scheduler, sigmas, denoise and hires"
+            );
+        }
+        return Ok(Schedule::Explicit(own.to_vec()));
+    }
     match &options.sigmas {
         Some(_) if options.steps.is_some() || options.scheduler.is_some() => {
             bad_input!("sigmas take the place of steps and scheduler; give one or the other")

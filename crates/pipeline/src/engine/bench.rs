@@ -10,7 +10,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::Engine;
-use super::field::GuidedField;
+use super::field::{GuidedField, Progress};
 use super::networks::Loaded;
 
 const SIGMA: f64 = 0.7;
@@ -45,8 +45,15 @@ impl Engine {
             self.networks.load(&checkpoint, build, &backend, &self.backends.for_text())?;
         let load_s = start.elapsed().as_secs_f64();
         let contexts = prompts.iter().map(|tokens| text.context(tokens)).collect::<Result<Vec<_>>>()?;
-        let mut field =
-            GuidedField::new(dit, job, &contexts, self.controls.embed(job, None, None, &backend)?, &Silent)?;
+        let progress = Progress::start(job, &Silent)?;
+        let mut field = GuidedField::new(
+            dit,
+            job,
+            &contexts,
+            self.controls.embed(job, None, None, &backend)?,
+            build.int8,
+            &progress,
+        )?;
         let latent = Noise::new(job.seed).draw(&field.latent_shape(), backend.device())?;
         let warm_ups = if backend.device().is_cpu() { 1 } else { 3 };
 
@@ -55,7 +62,7 @@ impl Engine {
         let step_s = median_seconds(warm_ups, runs, || field.velocity(&latent, SIGMA))?;
         observer.event(Event::Stage("timing decodes"));
         let decode_s = median_seconds(warm_ups, runs, || decoder.decode(&latent, STRIP_PIXELS))?;
-        field.finish();
+        drop(field);
         let (dtype, size) = (dtype.to_string(), format!("{}x{}", job.width, job.height));
         Ok(Benchmark { backend: backend.describe(), dtype, size, runs, load_s, step_s, decode_s })
     }

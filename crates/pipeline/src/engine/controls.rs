@@ -9,6 +9,7 @@ use animaflow_files::pixels::flatten;
 use animaflow_job::{ControlChoice, InputPicture, Job, PassKind, Rectangle};
 use animaflow_models::Observer;
 use animaflow_ops::Backend;
+use animaflow_sampler::levels_of;
 use anyhow::{Context, Result};
 use image::{DynamicImage, GenericImageView};
 
@@ -91,13 +92,7 @@ impl Controls {
                 |(width, height): (u32, u32), values| Levels { width: width as usize, height: height as usize, values };
             let mask = mask.as_ref().map(|mask| levels(mask.dimensions(), mask.as_raw()));
             let input = file.input(&levels(image.dimensions(), image.as_raw()), mask.as_ref(), job.latent_size())?;
-            let sigma = |share: f64| job.shift * (1.0 - share) / (job.shift * (1.0 - share) + share);
-            file.control(
-                &file.embed(&input)?,
-                control.strength,
-                sigma(*control.range.end())..=sigma(*control.range.start()),
-                backend,
-            )
+            file.control(&file.embed(&input)?, control.strength, levels_of(&control.range, job.shift), backend)
         };
         // At strength 0 the picture is the one without the control, to the bit.
         job.controls.iter().zip(&self.0).filter(|(control, _)| control.strength != 0.0).map(embed).collect()

@@ -5,17 +5,18 @@ use std::time::Instant;
 use animaflow_anima::vae::{self, Encoder, STRIP_PIXELS};
 use animaflow_job::Job;
 use animaflow_models::{Event, Silent};
-use animaflow_sampler::Noise;
+use animaflow_sampler::{Field, Noise, Velocity};
 use anyhow::{Context, Result, ensure};
 use candle_core::{Device, Tensor};
 use image::RgbImage;
 
-use super::field::{GuidedField, ensure_finite};
+use super::field::{GuidedField, Progress, ensure_finite};
 use super::networks::Loaded;
-use super::sampling::{StartLatent, sample};
+use super::sampling::{StartLatent, sample, with_shortcuts};
 use super::{Engine, JobFiles};
 use crate::canvas::Canvas;
 use crate::picture::Timings;
+use crate::preview::Estimate;
 use crate::sidecar::Evaluation;
 
 /// What a run of the sampler leaves besides its pixels.
@@ -46,16 +47,33 @@ impl Engine {
         observer.event(Event::Stage("reading the prompt"));
         let contexts =
             checkpoint.tokenize(job, &Silent)?.iter().map(|tokens| text.context(tokens)).collect::<Result<Vec<_>>>()?;
-        let controls = self.controls.embed(job, canvas, files.earlier_picture.as_ref(), &backend)?;
+        let progress = Progress::start(job, &*observer)?;
+        let field_of = |run: &Job| {
+            let controls = self.controls.embed(run, canvas, files.earlier_picture.as_ref(), &backend)?;
+            anyhow::Ok(GuidedField::new(dit, run, &contexts, controls, build.int8, &progress)?)
+        };
+        let (mut full, mut coarse) = (field_of(job)?, job.coarse_run().as_ref().map(field_of).transpose()?);
         files.ensure_unchanged()?;
-        let mut field = GuidedField::new(dit, job, &contexts, controls, &*observer)?;
-        field.previewer = self.previewer.as_ref();
         let encode_s = lap();
 
-        let noise = Noise::new(job.seed).draw(&field.latent_shape(), backend.device())?;
+        let noise = Noise::new(job.seed).draw(&full.latent_shape(), backend.device())?;
         let mut steps = Vec::new();
-        let latent = sample(job, &mut field, &noise, start.as_ref(), self.keeps_steps.then_some(&mut steps))?;
-        let (evaluations, latent) = (field.finish(), latent.to_device(&Device::Cpu)?);
+        let mut watch = |x: &Tensor, sigma: f64, velocity: &Velocity| {
+            if let Some(show) = &self.previewer {
+                show(Estimate::new((x - (velocity.total()? * sigma)?)?.to_device(&Device::Cpu)?, &job.model));
+            }
+            if self.keeps_steps {
+                let (latent, velocity) = (x.to_device(&Device::Cpu)?, velocity.total()?.to_device(&Device::Cpu)?);
+                steps.push(Evaluation { sigma, latent, velocity });
+            }
+            Ok(())
+        };
+        let small = coarse.as_mut().map(|field| field as &mut dyn Field);
+        let latent =
+            with_shortcuts(job, &mut full, small, |field| sample(job, field, &noise, start.as_ref(), &mut watch))?;
+        // The prompts' keys are freed before the decoder needs the room.
+        drop((full, coarse));
+        let (evaluations, latent) = (progress.done(), latent.to_device(&Device::Cpu)?);
         ensure_finite(&latent)?;
         let sample_s = lap();
 

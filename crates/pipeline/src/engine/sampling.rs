@@ -2,11 +2,10 @@
 
 use animaflow_anima::vae::{self, Encoder, STRIP_PIXELS};
 use animaflow_job::Job;
-use animaflow_sampler::{CardNoise, Field, Noise, NoiseSource, StepCache, Velocity};
+use animaflow_sampler::{CardNoise, CfgRange, Coarse, Field, Noise, NoiseSource, StepCache, Velocity};
 use candle_core::{DType, Device, Result, Tensor};
 
 use crate::canvas::Canvas;
-use crate::sidecar::Evaluation;
 
 /// A canvas as the sampler sees it.
 pub struct StartLatent {
@@ -37,13 +36,31 @@ impl StartLatent {
     }
 }
 
-/// The final latent of one pass.
+/// Does `work` with the DiT's fields, wrapped in all that the job has to make evaluations cheaper. `small` is the field
+/// of its [coarse run](Job::coarse_run).
+pub fn with_shortcuts<T>(
+    job: &Job,
+    full: &mut dyn Field,
+    small: Option<&mut dyn Field>,
+    work: impl FnOnce(&mut dyn Field) -> T,
+) -> T {
+    // Each size has its own cache, since the velocity jumps from one to the other.
+    let exact = if job.step_cache == 0 { usize::MAX } else { job.step_cache };
+    let full = &mut CfgRange { field: full, levels: job.guided_levels() };
+    let full = &mut StepCache::new(full, exact);
+    let Some((small, until)) = small.zip(job.coarse_until) else { return work(full) };
+    let (lowest, highest) = job.guided_levels().into_inner();
+    let small = &mut CfgRange { field: small, levels: Coarse::level(lowest)..=Coarse::level(highest) };
+    work(&mut Coarse { small: &mut StepCache::new(small, exact), full, until })
+}
+
+/// The final latent of one pass. `watch` sees each state, its level and its velocity.
 pub fn sample(
     job: &Job,
     field: &mut dyn Field,
     noise: &Tensor,
     picture: Option<&StartLatent>,
-    mut kept: Option<&mut Vec<Evaluation>>,
+    watch: &mut dyn FnMut(&Tensor, f64, &Velocity) -> Result<()>,
 ) -> anyhow::Result<Tensor> {
     let sigmas = job.sigmas()?;
     let first = match picture {
@@ -51,28 +68,17 @@ pub fn sample(
         Some(picture) => picture.noised(noise, sigmas[0])?,
         None => (noise * sigmas[0])?,
     };
-    let plan = job.sampler.plan(&sigmas, job.shift)?;
+    let plan = job.plan()?;
     let step_noise: &mut dyn NoiseSource = match job.noise_card {
         Some(capacity) => &mut CardNoise::new(job.seed, capacity),
         None => &mut Noise::for_steps(job.seed),
     };
-    let field: &mut dyn Field = match job.step_cache {
-        0 => field,
-        exact => &mut StepCache::new(field, exact),
-    };
     let run = |field: &mut dyn Field| {
-        let mut keeping = |x: &Tensor, sigma: f64| {
+        let mut watched = |x: &Tensor, sigma: f64| {
             let velocity = field.velocity(x, sigma)?;
-            if let Some(kept) = &mut kept {
-                kept.push(Evaluation {
-                    sigma,
-                    latent: x.to_device(&Device::Cpu)?,
-                    velocity: velocity.total()?.to_device(&Device::Cpu)?,
-                });
-            }
-            Ok(velocity)
+            watch(x, sigma, &velocity).map(|()| velocity)
         };
-        plan.run(&mut keeping, first, step_noise)
+        plan.run(&mut watched, first, step_noise)
     };
     let Some((picture, mask)) = picture.and_then(|picture| Some((picture, picture.mask.as_ref()?))) else {
         return Ok(run(field)?);
@@ -120,7 +126,8 @@ mod tests {
         let job = Planner::new(Arc::new(Silent)).job(&settings)?;
         let picture = StartLatent { latent: Tensor::new(&[8f32], &Device::Cpu)?, mask: None };
         let mut still = |x: &Tensor, _: f64| Ok(x.zeros_like()?.into());
-        let latent = sample(&job, &mut still, &Tensor::new(&[4f32], &Device::Cpu)?, Some(&picture), None)?;
+        let latent =
+            sample(&job, &mut still, &Tensor::new(&[4f32], &Device::Cpu)?, Some(&picture), &mut |_, _, _| Ok(()))?;
         assert_eq!(latent.to_vec1::<f32>()?, [0.25 * 8.0 + 0.75 * 4.0]);
         Ok(())
     }

@@ -178,7 +178,7 @@ fn full_size_in_bf16() -> Result<()> {
 #[ignore = "run by scripts/check-full"]
 fn full_size_in_int8() -> Result<()> {
     let (kit, mut engine) = (Kit::full(), Engine::new(kit::device_choice(), Arc::new(Silent))?);
-    for (case, attention) in kit.cases("e2e").into_iter().flat_map(|case| [(case, "auto"), (case, "int8")]) {
+    for (case, attention) in kit.cases("e2e").into_iter().flat_map(|case| [(case, "exact"), (case, "auto")]) {
         let mut settings = settings_of(case)?;
         settings.set(Setting::Attention, attention)?;
         let (got, want) = (render(&mut engine, &kit, "int8", settings)?.latent, tensors(text(case, "file")));

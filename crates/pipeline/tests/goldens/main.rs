@@ -6,4 +6,5 @@ mod control;
 mod kit;
 mod loras;
 mod prompts;
+mod shortcuts;
 mod synth;

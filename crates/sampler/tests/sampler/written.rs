@@ -43,7 +43,7 @@ fn a_plan_written_by_hand_runs_over_its_own_levels_only() {
 fn a_faulty_plan_is_refused_with_its_place() {
     let cases = [
         ("/format", json!(2), "format 2"),
-        ("/name", json!("a\nb"), "one line"),
+        ("/name", json!("a\nb"), "its name must"),
         ("/basis", json!("noise"), "unknown variant"),
         ("/sigmas", json!([1, 0.5, 0]), "3 sigmas need 2 steps, not 3"),
         ("/sigmas/3", json!(0.1), "end in 0"),
