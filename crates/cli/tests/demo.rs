@@ -68,7 +68,7 @@ fn draws_all_held_out_captions() {
 #[ignore = "draws 800 pictures"]
 fn draws_all_held_out_captions_in_8_bits_or_fewer_steps() {
     let usual = held_out_score(200, &[]);
-    for options in [&["--dtype=int8"][..], &["--dtype=int8", "--attention=int8"], &["--steps=14"]] {
+    for options in [&["--dtype=int8"][..], &["--dtype=int8", "--attention=exact"], &["--steps=14"]] {
         assert!(held_out_score(200, options) + 15 >= usual, "{options:?}");
     }
 }

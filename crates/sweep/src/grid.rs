@@ -14,12 +14,13 @@ use crate::report::{Dimension, Role, place_of};
 use crate::sweep::{Sweep, first_values};
 
 /// From the most exact to the least.
-const PRECISIONS: [Dtype; 5] = [
+const PRECISIONS: [Dtype; 6] = [
     Dtype::Float(Precision::F32),
     Dtype::Auto,
     Dtype::Float(Precision::Bf16),
     Dtype::Float(Precision::F16),
     Dtype::Int8,
+    Dtype::Int8All,
 ];
 
 pub struct Grid {

@@ -41,6 +41,15 @@ pub struct Weights {
     adapter_file: Option<Source>,
 }
 
+/// Which of the blocks' linear layers are held in 8 bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Int8Layers {
+    /// An INT8 file has made its own choice. In any other, as in the public ConvRot files, the first and last blocks
+    /// and the MLPs of blocks 1 to 3 stay as they are.
+    Usual,
+    All,
+}
+
 impl Weights {
     pub fn open(source: &Source, part: Part) -> Result<Self> {
         let (tensors, adapter_file) =
@@ -69,8 +78,8 @@ impl Weights {
     }
 
     /// The size of a DiT without its adapter, in half precision or as `--dtype int8` holds it.
-    pub(crate) fn dit_bytes(&self, int8: bool) -> usize {
-        let narrow = if int8 { self.int8_layers() } else { BTreeSet::new() };
+    pub(crate) fn dit_bytes(&self, int8: Option<Int8Layers>) -> usize {
+        let narrow = int8.map(|which| self.int8_layers(which)).unwrap_or_default();
         let own = self.tensors.iter().filter(|(name, _)| !name.starts_with("llm_adapter."));
         own.map(|(name, weight)| weight.stored.len() * if narrow.contains(name.as_str()) { 1 } else { 2 }).sum()
     }
@@ -80,9 +89,8 @@ impl Weights {
         self.tensors.iter().any(|(name, weight)| weight.is_int8() && is_in_a_block(name))
     }
 
-    /// The weights that `--dtype int8` keeps in 8 bits. An INT8 file has made its own choice. In any other, as in the
-    /// public ConvRot files, the first and last blocks and the MLPs of blocks 1 to 3 stay as they are.
-    pub(crate) fn int8_layers(&self) -> BTreeSet<&str> {
+    /// The weights that are to be held in 8 bits.
+    pub(crate) fn int8_layers(&self, which: Int8Layers) -> BTreeSet<&str> {
         let (has_own, last) = (self.has_int8(), self.count("blocks").saturating_sub(1));
         let spared = |name: &str| {
             let starts = |block: usize, part: &str| name.starts_with(&format!("blocks.{block}.{part}"));
@@ -90,7 +98,7 @@ impl Weights {
         };
         let layers = self.tensors.iter().filter(|(name, _)| is_in_a_block(name));
         layers
-            .filter(|(name, weight)| if has_own { weight.is_int8() } else { !spared(name) })
+            .filter(|(name, weight)| which == Int8Layers::All || if has_own { weight.is_int8() } else { !spared(name) })
             .map(|(name, _)| name.as_str())
             .collect()
     }

@@ -15,7 +15,7 @@ pub use self::stepper::Stepper;
 use self::time::Time;
 use crate::layers::{Attend, PROJECTIONS};
 use crate::scope::{Scope, Unpatched};
-use crate::{Control, Grid, Weights};
+use crate::{Control, Grid, Int8Layers, Weights};
 
 pub struct Dit {
     backend: Backend,
@@ -24,14 +24,14 @@ pub struct Dit {
     blocks: Vec<Block>,
     final_linear: Linear,
     width: usize,
+    has_int8: bool,
     unpatched: Unpatched,
 }
 
 /// How the DiT holds its weights.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Build {
-    /// The blocks' linear layers in 8 bits.
-    pub int8: bool,
+    pub int8: Option<Int8Layers>,
     /// Queries, keys and values as three products, since a control gives each an input of its own.
     pub for_control: bool,
 }
@@ -57,7 +57,7 @@ impl Dit {
         let (unpatched, mut old_blocks) =
             earlier.map(|earlier| (earlier.unpatched, earlier.blocks)).unwrap_or_default();
         let unpatched = unpatched.keep(is_wanted);
-        let int8 = build.int8.then(|| weights.int8_layers());
+        let int8 = build.int8.map(|which| weights.int8_layers(which));
         let scope = Scope::new(weights, backend).with(int8.as_ref(), &unpatched);
         let replace = |block: Scope| {
             // Freed all at once, their memory would go back to the system, which clears it before handing it out again.
@@ -67,11 +67,20 @@ impl Dit {
         let blocks = scope.each("blocks").map(replace).collect::<anyhow::Result<Vec<_>>>()?;
         let time = Time::load(&scope, blocks.len())?;
         let (x_embedder, final_linear) = (scope.linear("x_embedder.proj.1")?, scope.linear("final_layer.linear")?);
-        Ok(Self { backend: backend.clone(), x_embedder, width: time.width(), time, blocks, final_linear, unpatched })
+        Ok(Self {
+            backend: backend.clone(),
+            x_embedder,
+            width: time.width(),
+            has_int8: build.int8.is_some(),
+            time,
+            blocks,
+            final_linear,
+            unpatched,
+        })
     }
 
     /// About how much of a GPU a picture takes, from a latent of this height and width. docs/gpu.md has the parts.
-    pub fn bytes_needed(weights: &Weights, int8: bool, (height, width): (usize, usize)) -> usize {
+    pub fn bytes_needed(weights: &Weights, int8: Option<Int8Layers>, (height, width): (usize, usize)) -> usize {
         let megapixels = (64 * height * width) as f64 / 1e6;
         let (two_prompts, step, decode) = (0.24e9, 0.24e9 * megapixels, 1e9 * megapixels.min(1.0));
         weights.dit_bytes(int8) + decode.max(two_prompts + step) as usize
@@ -83,6 +92,11 @@ impl Dit {
         let Some((features, head_size)) = outputs("q_proj").zip(outputs("q_norm")) else { return Ok(()) };
         let tokens = height.div_ceil(2) * width.div_ceil(2);
         backend.prepare_attention([tokens, features / head_size, head_size], CONTEXT_LENGTH)
+    }
+
+    /// Whether layers are held in 8 bits.
+    pub fn has_int8(&self) -> bool {
+        self.has_int8
     }
 
     /// The scene of a latent of this height and width, with no control. A context is the adapter's output.
@@ -99,8 +113,15 @@ impl Dit {
         prompts.iter().map(|prompt| Conditioning::new(self, prompt)).collect()
     }
 
-    /// The f32 velocity under each prompt. What comes before the first cross-attention is done once for them all.
-    fn forward(&self, latent: &Tensor, sinusoid: &Tensor, scene: &Scene, controls: &[&Control]) -> Result<Vec<Tensor>> {
+    /// The f32 velocity under each of the first `count` prompts, which share what comes before the first cross-attention.
+    fn forward(
+        &self,
+        latent: &Tensor,
+        sinusoid: &Tensor,
+        scene: &Scene,
+        controls: &[&Control],
+        count: usize,
+    ) -> Result<Vec<Tensor>> {
         let Scene { grid, prompts, int8_attention, .. } = scene;
         if latent.dims() != grid.latent_shape() {
             bail!("a latent of {:?} does not fit a grid of {:?}", latent.shape(), grid.latent_shape());
@@ -121,6 +142,6 @@ impl Dit {
             }
             grid.join(&self.final_linear.forward(&stream.normed(&last)?)?.to_dtype(DType::F32)?)
         };
-        prompts.iter().map(velocity).collect()
+        prompts[..count].iter().map(velocity).collect()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use animaflow_anima::{Build, Dit};
+use animaflow_anima::{Build, Dit, Int8Layers};
 use animaflow_ops::{Backend, HostTensor, Linear, Precision, relative_error};
 use anyhow::Result;
 use candle_core::{Device, Tensor};
@@ -10,7 +10,7 @@ use candle_core::{Device, Tensor};
 use crate::files::{self, Draft, data, lora};
 use crate::{EXPECTED, Model, assert_close, f32_backend};
 
-const INT8: Build = Build { int8: true, for_control: false };
+const INT8: Build = Build { int8: Some(Int8Layers::Usual), for_control: false };
 
 fn expected() -> HashMap<String, Tensor> {
     candle_core::safetensors::load(files::path("int8_expected.safetensors"), &Device::Cpu).unwrap()
@@ -77,7 +77,7 @@ fn layers_that_are_taken_over_from_an_earlier_dit_bring_none_of_its_loras() -> R
         if name != "plain" {
             model.apply(&lora(name), 0.7)?;
         }
-        let dit = Dit::load(&model.dit, &f32_backend(), Build { int8: false, for_control }, earlier)?;
+        let dit = Dit::load(&model.dit, &f32_backend(), Build { int8: None, for_control }, earlier)?;
         assert_close(&model.velocity_of(&dit)?, &EXPECTED[name], name);
         earlier = Some(dit);
     }

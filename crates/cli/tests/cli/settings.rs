@@ -58,6 +58,8 @@ const CHANGES: &[(&str, &str, &str)] = &[
     ("floor", "--sampler guided_wls", "--sampler guided_wls --floor 0.05"),
     ("trust", "--sampler guided_wls", "--sampler guided_wls --trust 1"),
     ("step-noise", "--sampler er_sde", "--sampler er_sde --step-noise cuda:36864"),
+    ("cfg-range", "", "--cfg-range 0..0.1"),
+    ("coarse-until", "", "--coarse-until 0.9"),
     ("attention", "--size 48x48", "--size 48x48 --attention int8"),
     ("step-cache", "", "--step-cache 3"),
     ("lora", "--lora ink.safetensors", "--lora ink.safetensors:0.5"),

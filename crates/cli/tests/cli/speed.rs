@@ -60,7 +60,8 @@ fn attention_follows_the_layers_unless_it_is_named() {
     let auto = pixels("auto", "--dtype int8");
     assert_eq!(auto, pixels("int8", "--dtype int8 --attention int8"));
     assert_ne!(auto, pixels("exact", "--dtype int8 --attention exact"));
-    for name in ["auto", "exact"] {
+    assert_ne!(auto, pixels("all", "--dtype int8-all"));
+    for name in ["auto", "exact", "all"] {
         assert_repeats(&sandbox, name);
     }
     sandbox.run(&words("generate --from auto.png --dtype f32 -o wide.png"));

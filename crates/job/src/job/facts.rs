@@ -5,7 +5,7 @@ use animaflow_sampler::Sampler;
 
 use super::{Base, ControlChoice, Detail, Hires, Job, LoraChoice, Schedule, Start, Upscale};
 use crate::input::InputPicture;
-use crate::options::values::{Attention, Dtype, Enlargement, StepNoise};
+use crate::options::values::{Attention, Enlargement, StepNoise};
 use crate::options::{Setting, Stated, Written};
 use crate::record::{EARLIER_PASSES, PassKind};
 
@@ -131,7 +131,7 @@ impl Job {
             Value::Text(text) => Some((fact.setting, text)),
             Value::Sampler(sampler) => Some((fact.setting, sampler.text())),
             // A record of 8-bit layers that leaves it out is of the time when `auto` was exact.
-            Value::Implied(text) if fact.setting == Setting::Attention && self.dtype == Dtype::Int8 => {
+            Value::Implied(text) if fact.setting == Setting::Attention && self.dtype.int8_layers().is_some() => {
                 Some((fact.setting, text))
             }
             _ => None,

@@ -46,6 +46,7 @@ impl Job {
         let pass = start.map_or(PassKind::Draw, |start| start.pass);
         let has_a_new_shortcut = self.coarse_until.is_some()
             || self.cfg_range != (0.0..=1.0)
+            || self.dtype == Dtype::Int8All
             || self.dtype == Dtype::Int8 && self.attention == Attention::Auto;
         let needs_format_3 = !earlier.is_empty()
             || has_a_new_shortcut

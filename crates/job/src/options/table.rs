@@ -139,7 +139,7 @@ settings! {
     Vae "vae" vae: Option<String> = values::path, (Model, Path, Question);
     /// A folder with qwen.json and t5.json
     Tokenizers "tokenizers" tokenizers: Option<String> = values::path, (Model, Path, Question), placeholder: "DIR";
-    /// auto, f32, bf16, f16 or int8 [default: auto, the device's 16 bits, or int8 for an INT8 file]
+    /// auto, f32, bf16, f16, int8 or int8-all [default: auto, the device's 16 bits, or int8 for an INT8 file]
     Dtype "dtype" dtype: Option<Dtype> = values::dtype, (Model, Name, Question),
         placeholder: "TYPE" => dtype = Dtype::Auto;
 }

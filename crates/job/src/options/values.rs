@@ -4,6 +4,7 @@ use std::fmt::{self, Display};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
+use animaflow_anima::Int8Layers;
 use animaflow_files::naming::expand_home;
 use animaflow_files::{did_you_mean, quote, within};
 use animaflow_ops::Precision;
@@ -312,6 +313,18 @@ pub enum Dtype {
     Float(Precision),
     /// The blocks' linear layers in 8 bits, and the rest in the device's usual type.
     Int8,
+    /// The same in the blocks that the public recipe spares.
+    Int8All,
+}
+
+impl Dtype {
+    pub fn int8_layers(self) -> Option<Int8Layers> {
+        match self {
+            Self::Auto | Self::Float(_) => None,
+            Self::Int8 => Some(Int8Layers::Usual),
+            Self::Int8All => Some(Int8Layers::All),
+        }
+    }
 }
 
 impl Display for Dtype {
@@ -320,13 +333,21 @@ impl Display for Dtype {
             Self::Auto => f.write_str("auto"),
             Self::Float(precision) => precision.fmt(f),
             Self::Int8 => f.write_str("int8"),
+            Self::Int8All => f.write_str("int8-all"),
         }
     }
 }
 
 pub fn dtype(text: &str) -> Result<Dtype> {
     let [f32, bf16, f16] = [Precision::F32, Precision::Bf16, Precision::F16].map(Dtype::Float);
-    let names = [("auto", Dtype::Auto), ("f32", f32), ("bf16", bf16), ("f16", f16), ("int8", Dtype::Int8)];
+    let names = [
+        ("auto", Dtype::Auto),
+        ("f32", f32),
+        ("bf16", bf16),
+        ("f16", f16),
+        ("int8", Dtype::Int8),
+        ("int8-all", Dtype::Int8All),
+    ];
     one_of(&text.to_lowercase().replace("fp", "f"), &names)
 }
 

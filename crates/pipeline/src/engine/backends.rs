@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use animaflow_anima::{Dit, Weights};
+use animaflow_anima::{Dit, Int8Layers, Weights};
 use animaflow_files::{Blame, bad_input};
 use animaflow_job::options::values::Attention;
 use animaflow_job::{Dtype, Job};
@@ -42,7 +42,7 @@ impl Backends {
 
     /// Refuses a job that this device has no kernels for.
     pub fn ensure_able(&self, job: &Job) -> Result<()> {
-        if !has_int8(&self.device) && (job.dtype == Dtype::Int8 || job.attention == Attention::Int8) {
+        if !has_int8(&self.device) && (job.dtype.int8_layers().is_some() || job.attention == Attention::Int8) {
             bad_input!("int8 needs a GPU and a build of compute capability 80 or later; leave it out");
         }
         if let Dtype::Float(precision) = job.dtype {
@@ -53,10 +53,10 @@ impl Backends {
     }
 
     /// Tells if the job will hardly fit the card.
-    pub fn report_shortage(&self, job: &Job, checkpoint: &Checkpoint, int8: bool) {
+    pub fn report_shortage(&self, job: &Job, checkpoint: &Checkpoint, int8: Option<Int8Layers>) {
         let text = if self.text_device.is_cpu() { 0 } else { checkpoint.text_encoder.half_precision_bytes() };
         let need = |int8| text + Dit::bytes_needed(&checkpoint.dit, int8, job.latent_size());
-        if let Some(line) = memory_shortage(&self.device, need(int8), need(true)) {
+        if let Some(line) = memory_shortage(&self.device, need(int8), need(int8.or(Some(Int8Layers::Usual)))) {
             self.observer.notice(&line);
         }
     }

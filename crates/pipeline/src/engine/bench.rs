@@ -46,14 +46,8 @@ impl Engine {
         let load_s = start.elapsed().as_secs_f64();
         let contexts = prompts.iter().map(|tokens| text.context(tokens)).collect::<Result<Vec<_>>>()?;
         let progress = Progress::start(job, &Silent)?;
-        let mut field = GuidedField::new(
-            dit,
-            job,
-            &contexts,
-            self.controls.embed(job, None, None, &backend)?,
-            build.int8,
-            &progress,
-        )?;
+        let mut field =
+            GuidedField::new(dit, job, &contexts, self.controls.embed(job, None, None, &backend)?, &progress)?;
         let latent = Noise::new(job.seed).draw(&field.latent_shape(), backend.device())?;
         let warm_ups = if backend.device().is_cpu() { 1 } else { 3 };
 

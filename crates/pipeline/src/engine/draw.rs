@@ -50,7 +50,7 @@ impl Engine {
         let progress = Progress::start(job, &*observer)?;
         let field_of = |run: &Job| {
             let controls = self.controls.embed(run, canvas, files.earlier_picture.as_ref(), &backend)?;
-            anyhow::Ok(GuidedField::new(dit, run, &contexts, controls, build.int8, &progress)?)
+            anyhow::Ok(GuidedField::new(dit, run, &contexts, controls, &progress)?)
         };
         let (mut full, mut coarse) = (field_of(job)?, job.coarse_run().as_ref().map(field_of).transpose()?);
         files.ensure_unchanged()?;

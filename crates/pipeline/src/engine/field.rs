@@ -44,10 +44,9 @@ impl<'a> GuidedField<'a> {
         job: &Job,
         contexts: &[Tensor],
         controls: Vec<Control>,
-        has_int8_layers: bool,
         progress: &'a Progress<'a>,
     ) -> Result<Self> {
-        let int8_attention = job.attention.is_int8(has_int8_layers);
+        let int8_attention = job.attention.is_int8(dit.has_int8());
         let scene = Scene { controls, int8_attention, ..dit.scene(job.latent_size(), contexts)? };
         Ok(Self { stepper: Stepper::new(dit, scene), cfg: job.cfg, progress })
     }
@@ -55,18 +54,27 @@ impl<'a> GuidedField<'a> {
     pub fn latent_shape(&self) -> [usize; 3] {
         self.stepper.latent_shape()
     }
-}
 
-impl Field for GuidedField<'_> {
-    fn velocity(&mut self, x: &Tensor, sigma: f64) -> Result<Velocity> {
+    fn evaluate(&mut self, x: &Tensor, sigma: f64, is_guided: bool) -> Result<Velocity> {
         self.progress.observer.ensure_not_cancelled().map_err(candle_core::Error::wrap)?;
-        let velocities = self.stepper.velocities(x, sigma)?;
+        let velocities =
+            if is_guided { self.stepper.velocities(x, sigma) } else { self.stepper.first_velocity(x, sigma) }?;
         let conditional = velocities[0].clone();
         let guidance = velocities.get(1).map(|negative| (&conditional - negative)? * (self.cfg - 1.0)).transpose()?;
         // The one wait for the device, between steps: a ruined run stops at once, and the progress shown is true.
         ensure_finite(guidance.as_ref().unwrap_or(&conditional))?;
         self.progress.advance();
         Ok(Velocity { conditional, guidance })
+    }
+}
+
+impl Field for GuidedField<'_> {
+    fn velocity(&mut self, x: &Tensor, sigma: f64) -> Result<Velocity> {
+        self.evaluate(x, sigma, true)
+    }
+
+    fn conditional(&mut self, x: &Tensor, sigma: f64) -> Result<Tensor> {
+        Ok(self.evaluate(x, sigma, false)?.conditional)
     }
 }
 

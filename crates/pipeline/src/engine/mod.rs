@@ -152,7 +152,7 @@ impl Engine {
         let (backend, dtype) = self.backends.for_pictures(job.dtype, &checkpoint.dit);
         let (text, build) = (
             self.backends.for_text(),
-            Build { int8: dtype == Dtype::Int8, for_control: self.controls.split_projections() },
+            Build { int8: dtype.int8_layers(), for_control: self.controls.split_projections() },
         );
         let Self { backends, networks, observer, .. } = self;
         backends.report_shortage(job, checkpoint, build.int8);

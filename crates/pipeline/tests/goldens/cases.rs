@@ -178,12 +178,13 @@ fn full_size_in_bf16() -> Result<()> {
 #[ignore = "run by scripts/check-full"]
 fn full_size_in_int8() -> Result<()> {
     let (kit, mut engine) = (Kit::full(), Engine::new(kit::device_choice(), Arc::new(Silent))?);
-    for (case, attention) in kit.cases("e2e").into_iter().flat_map(|case| [(case, "exact"), (case, "auto")]) {
+    let modes = [("int8", "exact"), ("int8", "auto"), ("int8-all", "auto")];
+    for (case, (dtype, attention)) in kit.cases("e2e").into_iter().flat_map(|case| modes.map(|mode| (case, mode))) {
         let mut settings = settings_of(case)?;
         settings.set(Setting::Attention, attention)?;
-        let (got, want) = (render(&mut engine, &kit, "int8", settings)?.latent, tensors(text(case, "file")));
+        let (got, want) = (render(&mut engine, &kit, dtype, settings)?.latent, tensors(text(case, "file")));
         assert_close(
-            &format!("{} in int8, attention {attention}", text(case, "name")),
+            &format!("{} in {dtype}, attention {attention}", text(case, "name")),
             &got,
             &want["latent_model"],
             0.06,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use animaflow_anima::control::{ControlFile, Levels};
-use animaflow_anima::{Build, Dit, Part, Source};
+use animaflow_anima::{Build, Dit, Int8Layers, Part, Source};
 use animaflow_job::{Options, Planner, Setting};
 use animaflow_models::Silent;
 use animaflow_ops::{Precision, relative_error};
@@ -55,7 +55,7 @@ fn velocity(case: &Value, precision: Precision, int8: bool) -> Result<(Tensor, T
         controls.push(network.control(&embedding, control["strength"].as_f64().unwrap(), 0.0..=1.0, &backend)?);
     }
     let context = &tensors(&format!("golden/small/{}.safetensors", text(base, "context_from")))["context"];
-    let dit = Dit::load(&weights, &backend, Build { int8, for_control }, None)?;
+    let dit = Dit::load(&weights, &backend, Build { int8: int8.then_some(Int8Layers::Usual), for_control }, None)?;
     Ok((kit::velocity(&dit, base, &x, context, controls), want["velocity"].clone()))
 }
 
