@@ -56,9 +56,11 @@ fn main() -> Result<()> {
     let x = random(&[1024, 8192])?;
     report("rotating and rounding", 0, || usual.quantise(&x, 256, false))?;
     report("the same after GELU", 0, || usual.quantise(&x, 256, true))?;
-    for (name, backend) in Backend::every_int8_kernel().iter().filter(|(name, _)| *name != "portable") {
+    for (name, backend) in Backend::every_int8_kernel().iter().filter(|(name, _)| name.starts_with("AVX")) {
         println!("{name}, int8");
         report_layers(|stack| Linear::quantised(backend, stack, None))?;
+        let heads = random(&[1024, 16, 128])?;
+        report("attention", 2 * 1024 * 1024 * 2048, || backend.int8_attention(&heads, &heads, &heads))?;
     }
     Ok(())
 }

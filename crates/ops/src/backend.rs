@@ -124,7 +124,7 @@ impl Backend {
     /// Compares each tuned form with its twin, and gives up those that disagree. It fails only on a full card.
     pub fn check(&mut self) -> Result<Vec<OpCheck>> {
         let is_tuned = |op: &Op| match (&self.tuned, op) {
-            (Form::Plain, _) | (Form::Cpu(_), Op::Int8Attention) => false,
+            (Form::Plain, _) => false,
             #[cfg(feature = "cuda")]
             (Form::Cuda(gpu), Op::Quantise | Op::Int8Linear | Op::Int8Attention) => gpu.has_int8(self.activations),
             _ => true,
@@ -151,7 +151,7 @@ impl Backend {
     pub fn every_int8_kernel() -> Vec<(&'static str, Self)> {
         let fastest = Self::cpu(Kernel::available(Precision::F32)[0], Precision::F32);
         let with = |int8_kernel: Int8Kernel| (int8_kernel.name(), Self { int8_kernel, ..fastest.clone() });
-        Int8Kernel::available().into_iter().map(with).collect()
+        Int8Kernel::available().into_iter().chain([Int8Kernel::SimulatedVnni]).map(with).collect()
     }
 
     /// A CPU has no use for narrow activations: operands are narrowed as they enter a product.

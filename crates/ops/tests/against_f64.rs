@@ -38,7 +38,7 @@ fn check(want: &Tensor, run: impl Fn(&Backend, DType) -> Result<Tensor>) {
 fn the_tuned_forms_pass_their_own_check() {
     for precision in [Precision::F32, Precision::Bf16] {
         let (_, checks) = Backend::tuned(&Device::Cpu, precision);
-        assert_eq!(checks.len(), Op::ALL.len() - 1);
+        assert_eq!(checks.len(), Op::ALL.len());
         assert_eq!(checks.iter().filter_map(|check| check.fault()).collect::<Vec<_>>(), [""; 0]);
     }
 }

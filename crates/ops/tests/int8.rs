@@ -175,16 +175,31 @@ fn attend_in_tiles(q: &Tensor, k: &Tensor, v: &Tensor) -> Result<Tensor> {
 
 #[test]
 fn attention_in_8_bits_follows_its_formula_and_stays_near_the_exact_one() -> Result<()> {
-    for (tokens, heads, size) in [(2, 1, 16), (64, 2, 32), (201, 3, 128)] {
+    for (tokens, heads, size) in [(2, 1, 16), (64, 2, 32), (70, 1, 72), (201, 3, 128)] {
         // The keys share a large offset, which would take most of the 8 bits.
         let qkv = random(&[tokens, 3 * heads, size], 2.0, 1);
         let (q, v) = (qkv.narrow(1, 0, heads)?, qkv.narrow(1, 2 * heads, heads)?);
         let k = qkv.narrow(1, heads, heads)?.broadcast_add(&random(&[heads, size], 20.0, 2))?;
         let one = |x: &Tensor, head| x.get_on_dim(1, head)?.to_dtype(DType::F64)?.contiguous();
         let want = (0..heads).map(|head| attend_in_tiles(&one(&q, head)?, &one(&k, head)?, &one(&v, head)?));
-        let got = plain().int8_attention(&q, &k, &v)?;
-        assert_close("the formula", &got, &Tensor::cat(&want.collect::<Result<Vec<_>>>()?, 1)?, 3e-4);
-        assert_close("exact attention", &got, &plain().attention(&q, &k, &v)?, 1.5e-2);
+        let (want, exact) = (Tensor::cat(&want.collect::<Result<Vec<_>>>()?, 1)?, plain().attention(&q, &k, &v)?);
+        for (name, backend) in every_form() {
+            let got = backend.int8_attention(&q, &k, &v)?;
+            assert_close(name, &got, &want, 3e-4);
+            assert_close(name, &got, &exact, 1.5e-2);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_ruined_query_key_or_value_ruins_attention_in_8_bits() -> Result<()> {
+    let sound = random(&[3, 1, 8], 1.0, 1);
+    let ruined = sound.slice_assign(&[1..2, 0..1, 2..3], &Tensor::new(&[[[f32::NAN]]], &Device::Cpu)?)?;
+    for (name, backend) in Backend::every_int8_kernel() {
+        for [q, k, v] in [[&ruined, &sound, &sound], [&sound, &ruined, &sound], [&sound, &sound, &ruined]] {
+            assert!(backend.int8_attention(q, k, v)?.sum_all()?.to_scalar::<f32>()?.is_nan(), "{name}");
+        }
     }
     Ok(())
 }

@@ -28,7 +28,7 @@ pub fn to_bf16(value: f32) -> u16 {
 
 /// eˣ to 2e-7, with x held to ±87. NaN stays NaN.
 #[inline(always)]
-fn exp(x: f32) -> f32 {
+pub fn exp(x: f32) -> f32 {
     const LN_2_HIGH: f32 = 355.0 / 512.0;
     const LN_2_LOW: f32 = -2.121_944_4e-4;
     let x = x.clamp(-87.0, 87.0);

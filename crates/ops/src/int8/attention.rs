@@ -3,13 +3,11 @@
 use candle_core::{D, DType, Result, Tensor, bail};
 
 use super::rows::{integers, nearest};
+use super::{FULL_SHARE, TILE};
+use crate::backend::Form;
 use crate::norm::ensure_head_norm_fits;
-use crate::{Backend, HeadNorms};
+use crate::{Backend, HeadNorms, Op, cpu};
 
-/// The shares of this many keys have a scale of their own.
-const TILE: usize = 64;
-/// The share of a tile's largest logit.
-const FULL_SHARE: f64 = 255.0;
 /// The logit of the keys that fill the last tile.
 const HIDDEN: f64 = -1e30;
 /// The plain form holds at most this many scores at a time.
@@ -22,8 +20,11 @@ impl Backend {
     /// and values one for each channel. The shares are unsigned, and the total is that of the rounded ones.
     pub fn int8_attention(&self, q: &Tensor, k: &Tensor, v: &Tensor) -> Result<Tensor> {
         ensure_fit(q, k, v)?;
+        if let Form::Cpu(_) = self.form(Op::Int8Attention) {
+            return cpu::int8::attention(self.int8_kernel(), q, k, v);
+        }
         #[cfg(feature = "cuda")]
-        if let crate::backend::Form::Cuda(gpu) = self.form(crate::Op::Int8Attention)
+        if let Form::Cuda(gpu) = self.form(Op::Int8Attention)
             && let Some(result) = gpu.int8_attention([q, k, v], None, self.activations())?
         {
             return Ok(result);
@@ -38,7 +39,7 @@ impl Backend {
         ensure_head_norm_fits(q, norms.q, rope)?;
         ensure_head_norm_fits(k, norms.k, rope)?;
         #[cfg(feature = "cuda")]
-        if let crate::backend::Form::Cuda(gpu) = self.form(crate::Op::Int8Attention)
+        if let Form::Cuda(gpu) = self.form(Op::Int8Attention)
             && let Some(result) = gpu.int8_attention([q, k, v], Some(norms), self.activations())?
         {
             return Ok(result);
@@ -71,7 +72,7 @@ fn plain(q: &Tensor, k: &Tensor, v: &Tensor) -> Result<Tensor> {
         let logits = q.narrow(1, first, count)?.contiguous()?.matmul(&k.t()?)?.broadcast_add(&mask)?;
         let tiles = logits.reshape((heads, count, padded / TILE, TILE))?;
         let peaks = tiles.max_keepdim(3)?;
-        let shares = nearest(&(tiles.broadcast_sub(&peaks)?.exp()? * FULL_SHARE)?)?;
+        let shares = nearest(&(tiles.broadcast_sub(&peaks)?.exp()? * f64::from(FULL_SHARE))?)?;
         let worth = peaks.broadcast_sub(&peaks.max_keepdim(2)?)?.exp()?;
         let shares = shares.broadcast_mul(&worth)?.flatten_from(2)?;
         shares.matmul(&v.t()?)?.broadcast_div(&shares.sum_keepdim(2)?)?.transpose(0, 1)?.flatten_from(D::Minus2)

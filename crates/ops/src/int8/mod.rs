@@ -16,6 +16,10 @@ pub use weight::{Int8Weight, Rounding, rotate};
 
 /// The largest code of an activation. A file's weights may also hold −128.
 pub(crate) const LARGEST: f32 = 127.0;
+/// In attention, the shares of this many keys have a scale of their own.
+pub(crate) const TILE: usize = 64;
+/// The share of such a tile's largest logit.
+pub(crate) const FULL_SHARE: f32 = 255.0;
 /// The scale of a row of zeros.
 pub(crate) const SMALLEST_SCALE: f32 = 1e-30;
 /// Adding 1.5 · 2²³ rounds to a whole number, ties to even, and leaves it in the low bits.

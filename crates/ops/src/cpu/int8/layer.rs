@@ -92,7 +92,7 @@ impl Layer {
 }
 
 vectorised! {
-    fn sum(codes: &[u8]) -> i32 {
+    pub(super) fn sum(codes: &[u8]) -> i32 {
         let mut sum = 0;
         for &code in codes {
             sum += i32::from(code as i8);

@@ -81,7 +81,7 @@ fn each_row<S: Send>(
 }
 
 /// Rotates the row of this index, writes its codes, and gives its scale.
-fn round_row(row: &mut [f32], group: usize, rounding: Rounding, index: usize, codes: &mut [u8]) -> f32 {
+pub(super) fn round_row(row: &mut [f32], group: usize, rounding: Rounding, index: usize, codes: &mut [u8]) -> f32 {
     rotate(row, group);
     let scale = scale_of(row);
     match rounding {

@@ -16,7 +16,7 @@ const LINES: usize = CHUNK / 4;
 #[repr(C, align(64))]
 pub struct Chunk(pub [[u8; CHUNK]; ROWS]);
 
-#[derive(bytemuck::Zeroable)]
+#[derive(Clone, Copy, bytemuck::Zeroable, bytemuck::Pod)]
 #[repr(C, align(64))]
 pub struct Sums(pub [[i32; COLUMNS]; ROWS]);
 
@@ -28,6 +28,8 @@ pub enum Int8Kernel {
     AvxVnni,
     Avx2,
     Portable,
+    /// The portable loops on VNNI's unsigned rows, so that any processor can test what depends on those.
+    SimulatedVnni,
 }
 
 impl Int8Kernel {
@@ -54,12 +56,13 @@ impl Int8Kernel {
             Self::AvxVnni => "AVX-VNNI",
             Self::Avx2 => "AVX2",
             Self::Portable => "portable",
+            Self::SimulatedVnni => "simulated VNNI",
         }
     }
 
     /// What must be added to the rows' codes. VNNI takes one unsigned operand.
     pub fn offset(self) -> u8 {
-        if matches!(self, Self::Avx512Vnni | Self::AvxVnni) { 128 } else { 0 }
+        if matches!(self, Self::Avx512Vnni | Self::AvxVnni | Self::SimulatedVnni) { 128 } else { 0 }
     }
 
     /// Sets `sums` to the product of the rows with `lines`, and has `ahead` fetched meanwhile.
@@ -73,20 +76,23 @@ impl Int8Kernel {
                 Self::Avx512Vnni => return avx512_vnni(strip, lines, ahead, sums),
                 Self::AvxVnni => return avx_vnni(strip, lines, ahead, sums),
                 Self::Avx2 => return avx2(strip, lines, ahead, sums),
-                Self::Portable => {}
+                Self::Portable | Self::SimulatedVnni => {}
             }
         }
         prefetch(ahead);
-        portable(strip, lines, sums);
+        match self {
+            Self::SimulatedVnni => portable(strip, lines, sums, i32::from),
+            _ => portable(strip, lines, sums, |code| i32::from(code as i8)),
+        }
     }
 }
 
-fn portable(strip: &[Chunk], lines: &[[Line; LINES]], sums: &mut Sums) {
+fn portable(strip: &[Chunk], lines: &[[Line; LINES]], sums: &mut Sums, value: impl Fn(u8) -> i32) {
     for (row, sums) in sums.0.iter_mut().enumerate() {
         *sums = [0; COLUMNS];
         for (codes, line) in strip.iter().flat_map(|chunk| chunk.0[row].as_chunks::<4>().0).zip(lines.as_flattened()) {
             for (sum, word) in sums.iter_mut().zip(line.0) {
-                let product = |(a, b): (&u8, u8)| i32::from(*a as i8) * i32::from(b as i8);
+                let product = |(a, b): (&u8, u8)| value(*a) * i32::from(b as i8);
                 *sum += codes.iter().zip(word.to_le_bytes()).map(product).sum::<i32>();
             }
         }
