@@ -122,6 +122,11 @@ impl Layers {
             for name in weights.names() {
                 let Some(layer) = name.strip_suffix(".weight") else { continue };
                 layers.insert((part, layer.replace('.', "_")), layer.to_owned());
+                // One trainer fuses each block's three first halves of adaLN, and renames the second halves.
+                if let Some((block, kind)) = layer.strip_suffix(".2").and_then(|it| it.split_once(".adaln_modulation_"))
+                {
+                    layers.insert((part, format!("{block}.adaln_up_{kind}").replace('.', "_")), layer.to_owned());
+                }
                 if part == Part::Dit && !name.starts_with(super::ADAPTER) {
                     let theirs = in_diffusers(name).trim_end_matches(".weight").replace('.', "_");
                     layers.insert((part, theirs), layer.to_owned());

@@ -84,6 +84,30 @@ fn an_integer_alpha_means_the_same() -> Result<()> {
 }
 
 #[test]
+fn adaln_up_is_the_second_half_of_adaln() -> Result<()> {
+    let velocity = |layer: String| -> Result<Vec<f32>> {
+        let mut model = Model::plain();
+        let shape = Draft::of("dit.safetensors")
+            .tensors
+            .iter()
+            .find(|(name, _)| name.ends_with("0.adaln_modulation_mlp.2.weight"))
+            .unwrap()
+            .1
+            .shape
+            .clone();
+        let bytes = (0..shape[0] * shape[1]).flat_map(|index| (index as f32).sin().to_le_bytes()).collect();
+        let draft = Draft::default()
+            .with(&format!("lora_unet_blocks_0_{layer}.diff"), Entry { dtype: Dtype::F32, shape, bytes });
+        assert_eq!(model.apply(&draft.source(), 1.0)?, counts(1, 0, 0));
+        Ok(model.velocity()?.flatten_all()?.to_vec1()?)
+    };
+    for kind in ["self_attn", "cross_attn", "mlp"] {
+        assert_eq!(velocity(format!("adaln_up_{kind}"))?, velocity(format!("adaln_modulation_{kind}_2"))?);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_patched_copy_a_refused_lora_and_strength_0_leave_no_trace() -> Result<()> {
     let bits = |velocity: Tensor| velocity.flatten_all()?.to_vec1::<f32>();
     let mut model = Model::plain();
