@@ -4,14 +4,17 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use animaflow_anima::Source;
+use animaflow_anima::upscaler::Upscaler;
 use animaflow_files::naming::file_name;
 use animaflow_files::quote;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::catalogue::catalogue;
+use crate::folder::Kind;
 use crate::hash::Algorithm;
 use crate::hub::Hub;
+use crate::library::Library;
 use crate::listing::is_called;
 use crate::location::Location;
 use crate::observer::{Observer, Silent};
@@ -26,13 +29,77 @@ pub struct RecordedFile {
     /// The same of a LoRA's bytes after its header.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tensors_sha256: Option<String>,
+    /// Where another program had it within `loras/` or the like. It only tells apart the files that are listed there.
+    #[serde(skip)]
+    pub subfolder: String,
 }
+
+/// The WebUIs' labels for the upscalers that they download themselves, and the files behind them.
+const LABELS: [(&str, &str); 7] = [
+    ("R-ESRGAN 4x+", "RealESRGAN_x4plus"),
+    ("R-ESRGAN 4x+ Anime6B", "RealESRGAN_x4plus_anime_6B"),
+    ("R-ESRGAN 2x+", "RealESRGAN_x2plus"),
+    ("R-ESRGAN General 4xV3", "realesr-general-x4v3"),
+    ("R-ESRGAN General WDN 4xV3", "realesr-general-wdn-x4v3"),
+    ("R-ESRGAN AnimeVideo", "realesr-animevideov3"),
+    ("ESRGAN_4x", "ESRGAN"),
+];
 
 impl RecordedFile {
     /// A picture comes from anyone, so it names no folder to read from.
     pub fn new(path: &str, sha256: Option<&str>) -> Self {
-        let name = path.rsplit(['/', '\\']).next().unwrap_or_default().to_owned();
-        Self { name, sha256: sha256.and_then(hash_digits), tensors_sha256: None }
+        let (subfolder, name) = path.split_at(path.rfind(['/', '\\']).map_or(0, |slash| slash + 1));
+        let sha256 = sha256.and_then(hash_digits);
+        Self { name: name.to_owned(), sha256, tensors_sha256: None, subfolder: subfolder.to_owned() }
+    }
+
+    /// The name after its subfolder, as in `styles/ink`.
+    pub fn full_name(&self) -> String {
+        format!("{}{}", self.subfolder, self.name)
+    }
+
+    /// The name, and that of the file behind it if it is a label.
+    fn names(&self) -> impl Iterator<Item = &str> {
+        let behind = LABELS.iter().filter(|(label, _)| label.eq_ignore_ascii_case(&self.name)).map(|(_, file)| *file);
+        std::iter::once(&*self.name).chain(behind)
+    }
+
+    /// Whether `path` lies in another subfolder than the one named, with no hash to show that it is the same file.
+    pub fn is_elsewhere_than(&self, path: &Path) -> bool {
+        !self.has_hash() && !self.subfolder.is_empty() && !is_called(path, &self.full_name())
+    }
+
+    /// An upscaler's scale, from its file if the library has it, and otherwise from its name.
+    pub fn upscaler_scale(&self, library: &Library) -> Option<f64> {
+        let path = self.candidates(Kind::Upscaler, library).unwrap_or_default().into_iter().next();
+        let scale = path.and_then(|path| Upscaler::scale_of(&Source::File(path)).ok());
+        scale.map(|scale| scale as f64).or_else(|| self.scale_in_name())
+    }
+
+    /// An upscaler's scale as nearly all are named: `4x-AnimeSharp`, `RealESRGAN_x2plus`.
+    pub fn scale_in_name(&self) -> Option<f64> {
+        let name = self.name.to_lowercase();
+        let place = |scale: u8| [format!("{scale}x"), format!("x{scale}")].iter().filter_map(|it| name.find(it)).min();
+        (1..=8).filter_map(|scale| Some((place(scale)?, scale))).min().map(|(_, scale)| scale.into())
+    }
+
+    /// The library's files of this name. With no hash to tell them apart, one at the very place is the only candidate.
+    pub fn candidates(&self, kind: Kind, library: &Library) -> Result<Vec<PathBuf>> {
+        if let Some(path) = library.named(kind, &self.full_name()).ok().flatten().filter(|_| !self.has_hash()) {
+            return Ok(vec![path]);
+        }
+        Ok(self.names().map(|name| library.matching(kind, name)).collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    /// The library's file with this hash, whatever it is called: a WebUI's tag may hold the name from training, and
+    /// files get renamed. It may read every file of the kind, so it is the last resort.
+    pub fn find_by_hash(&self, kind: Kind, library: &Library, observer: &dyn Observer) -> Result<Option<PathBuf>> {
+        let files = if self.has_hash() { library.files(kind)? } else { Vec::new() };
+        // Another file that is damaged is no reason to stop.
+        Ok(files
+            .into_iter()
+            .map(|file| file.path)
+            .find(|path| self.is_at(&Location::file(path.clone()), observer).unwrap_or(false)))
     }
 
     pub fn with_tensors_hash(self, hash: Option<&str>) -> Self {
@@ -52,7 +119,7 @@ impl RecordedFile {
             )
         };
         Ok(match (location, self.sha256.as_deref(), self.tensors_sha256.as_deref()) {
-            (_, None, None) => is_called(name.as_ref(), &self.name),
+            (_, None, None) => self.names().any(|own| is_called(name.as_ref(), own)),
             (Location::Hub(file), digits, _) => {
                 file.sha256.as_ref().zip(digits).is_some_and(|(hash, digits)| hash.starts_with(digits))
             }

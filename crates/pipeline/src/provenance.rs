@@ -37,7 +37,12 @@ pub struct PendingFile {
 impl PendingFile {
     pub fn wait(&self) -> Result<RecordedFile> {
         let tensors_sha256 = self.tensors.as_ref().map(FileHash::wait).transpose()?;
-        Ok(RecordedFile { name: self.name.clone(), sha256: Some(self.whole.wait()?), tensors_sha256 })
+        Ok(RecordedFile {
+            name: self.name.clone(),
+            sha256: Some(self.whole.wait()?),
+            tensors_sha256,
+            ..RecordedFile::default()
+        })
     }
 }
 

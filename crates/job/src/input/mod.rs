@@ -35,7 +35,7 @@ impl InputPicture {
             let file = RecordedFile {
                 name: file_name(path),
                 sha256: Some(hex::encode(Sha256::digest(&bytes))),
-                tensors_sha256: None,
+                ..RecordedFile::default()
             };
             anyhow::Ok((
                 Self {
