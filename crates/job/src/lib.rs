@@ -22,7 +22,7 @@ pub use job::{
     Base, ControlChoice, Detail, Fact, Hires, Job, LoraChoice, MAX_PASSES, Pass, Schedule, Shortcut, Start, Upscale,
     Value,
 };
-pub use metadata::{Dialect, Metadata, texts};
+pub use metadata::{Dialect, Metadata, swarmui_tag, texts};
 pub use options::values::{Dtype, Seed, Wildcards};
 pub use options::{Options, Setting, SettingSet};
 pub use patches::Rectangle;

@@ -1,11 +1,16 @@
-//! What a PNG says of how it was made: our record, A1111's `parameters` or ComfyUI's graph.
+//! What a picture says of how it was made: our record, A1111's `parameters`, ComfyUI's graph or another program's JSON.
 
 mod comfy;
+mod fields;
+mod hires;
+mod invoke;
 mod ours;
 mod parameters;
+mod swarm;
+mod syntax;
 mod write;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{BufRead, BufReader, Seek};
 use std::path::Path;
@@ -17,6 +22,7 @@ use animaflow_models::RecordedFile;
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Serialize, Serializer};
 
+pub use self::syntax::swarmui_tag;
 pub use self::write::texts;
 use crate::job::{MAX_CONTROLS, MAX_LORAS, MAX_PASSES};
 use crate::options::values::StepNoise;
@@ -65,37 +71,49 @@ pub enum Dialect {
     Animaflow,
     A1111,
     ComfyUi,
+    SwarmUi,
+    InvokeAi,
 }
+
+/// How many times as long an upscaler makes each side. A graph does not say, and the sizes after one depend on it.
+pub type UpscalerScales<'a> = &'a dyn Fn(&RecordedFile) -> Option<f64>;
 
 fn by_names<S: Serializer>(options: &Options, serializer: S) -> Result<S::Ok, S::Error> {
     BTreeMap::from_iter(options.pairs().into_iter().map(|(setting, text)| (setting.name, text))).serialize(serializer)
 }
 
 impl Metadata {
-    /// Of the texts that say how a picture was made. The last is the layout that ComfyUI's editor opens.
-    pub const KEYWORDS: [&str; 4] = [Record::KEYWORD, PARAMETERS, comfy::KEYWORD, "workflow"];
+    /// Of the texts that say how a picture was made.
+    pub const KEYWORDS: [&str; 5] =
+        [Record::KEYWORD, PARAMETERS, comfy::KEYWORD, comfy::EDITOR_KEYWORD, invoke::KEYWORD];
 
     /// A picture, or a ComfyUI workflow. An error names the file and is the user's.
     pub fn read(path: &Path) -> Result<Self> {
-        Self::of_file(path).with_context(|| path.display().to_string()).blame_input()
+        Self::read_with(path, &RecordedFile::scale_in_name)
+    }
+
+    /// The same, for a caller that can look into the upscalers' files.
+    pub fn read_with(path: &Path, scales: UpscalerScales) -> Result<Self> {
+        Self::of_file_with(path, scales).with_context(|| path.display().to_string()).blame_input()
     }
 
     pub fn of_file(path: &Path) -> Result<Self> {
+        Self::of_file_with(path, &RecordedFile::scale_in_name)
+    }
+
+    fn of_file_with(path: &Path, scales: UpscalerScales) -> Result<Self> {
         ensure!(path.metadata().context("cannot read it")?.is_file(), "it is not a file; name a picture");
         let mut file = BufReader::new(File::open(path).context("cannot read it")?);
         let start = file.fill_buf().context("cannot read it")?;
         match Format::of_bytes(start).is_none() && encoding_rs::UTF_8.decode(start).0.trim_start().starts_with('{') {
-            true => Self::of_workflow(&text::read(path, Texts::MOST_BYTES as u64 >> 20)?),
-            false => Self::of_picture(file),
-        }
-    }
-
-    pub fn of_workflow(json: &str) -> Result<Self> {
-        comfy::read(json, &Self::default())?.within_limits()
+            true => comfy::read(&text::read(path, Texts::MOST_BYTES as u64 >> 20)?, &Self::default(), scales),
+            false => Self::of_texts(&Texts::read(file, &Self::KEYWORDS)?, scales),
+        }?
+        .within_limits()
     }
 
     pub fn of_picture(file: impl BufRead + Seek) -> Result<Self> {
-        Self::of_texts(&Texts::read(file, &Self::KEYWORDS[..3])?)?.within_limits()
+        Self::of_texts(&Texts::read(file, &Self::KEYWORDS)?, &RecordedFile::scale_in_name)?.within_limits()
     }
 
     /// These settings, and then the later ones.
@@ -108,7 +126,10 @@ impl Metadata {
         self.files.get(setting.name)
     }
 
-    fn within_limits(self) -> Result<Self> {
+    fn within_limits(mut self) -> Result<Self> {
+        // Passes share nodes, whose gaps each of them names.
+        let mut seen = BTreeSet::new();
+        self.unsupported.retain(|line| seen.insert(line.clone()));
         for stage in self.stages() {
             ensure!(stage.loras.len() <= MAX_LORAS, "it lists over {MAX_LORAS} LoRAs");
             ensure!(stage.controls.len() <= MAX_CONTROLS, "it lists over {MAX_CONTROLS} controls");
@@ -118,21 +139,23 @@ impl Metadata {
         Ok(self)
     }
 
-    fn of_texts(texts: &Texts) -> Result<Self> {
+    fn of_texts(texts: &Texts, scales: UpscalerScales) -> Result<Self> {
         let mut metadata = Self { width: texts.size.0, height: texts.size.1, ..Self::default() };
         if let Some(text) = texts.get(Record::KEYWORD) {
             return Self::of_record(&Record::parse(text)?, texts.size);
         }
-        let has_parameters = texts
-            .get(PARAMETERS)
-            .and_then(parameters::Parsed::new)
-            .map(|parsed| parsed.read_into(&mut metadata))
-            .is_some();
-        // The graph is what ran, and `parameters` only one node's summary of it. That fills the graph's gaps.
-        match texts.get(comfy::KEYWORD).map(|text| comfy::read(text, &metadata)) {
-            Some(graph) if graph.is_ok() || !has_parameters => graph,
-            _ if has_parameters => Ok(metadata),
-            _ => bail!("it holds no settings of animaflow, A1111 or ComfyUI; editors and websites often remove them"),
+        let comment = texts.get(PARAMETERS);
+        let summary = comment
+            .and_then(|text| swarm::read(text, &mut metadata).or_else(|| parameters::read(text, &mut metadata)))
+            .or_else(|| invoke::read(texts.get(invoke::KEYWORD)?, &mut metadata));
+        // A JPEG has room for a graph only in its comment.
+        let comment = comment.filter(|text| summary.is_none() && text.trim_start().starts_with('{'));
+        let graph = texts.get(comfy::KEYWORD).or(texts.get(comfy::EDITOR_KEYWORD)).or(comment);
+        // The graph is what ran, and the rest only a summary of it. That fills the graph's gaps.
+        match graph.map(|text| comfy::read(text, &metadata, scales)) {
+            Some(graph) if graph.is_ok() || summary.is_none() => graph,
+            _ if summary.is_some() => Ok(metadata),
+            _ => bail!("it holds no settings of a program that is read; editors and websites often remove them"),
         }
     }
 
@@ -142,6 +165,8 @@ impl Metadata {
             (Dialect::A1111, Some(version)) => format!("{version} (A1111's parameters)"),
             (Dialect::A1111, None) => "A1111".to_owned(),
             (Dialect::ComfyUi, _) => "ComfyUI".to_owned(),
+            (Dialect::SwarmUi, _) => "SwarmUI".to_owned(),
+            (Dialect::InvokeAi, _) => "InvokeAI".to_owned(),
             (Dialect::Animaflow, program) => program.clone().unwrap_or_default(),
         }
     }
@@ -164,6 +189,19 @@ impl Metadata {
 
     fn set_file(&mut self, setting: Setting, file: RecordedFile) {
         self.files.insert(setting.name.to_owned(), file);
+    }
+
+    /// The shapes of Beta(α, β) that we have schedulers for.
+    fn set_beta_scheduler(&mut self, shape: (f64, f64)) {
+        self.set(Setting::Scheduler, if shape == (0.5, 0.7) { "beta57" } else { "beta" });
+        if ![(0.5, 0.7), (0.6, 0.6)].contains(&shape) {
+            self.name(format!("a Beta schedule with alpha {} and beta {}", shape.0, shape.1));
+        }
+    }
+
+    /// Adds to what we cannot do.
+    fn name(&mut self, what: impl Into<String>) {
+        self.unsupported.push(what.into());
     }
 
     fn refuse(&mut self, key: &str, value: &str) {

@@ -5,25 +5,27 @@ use std::collections::BTreeMap;
 use animaflow_anima::prompt;
 use animaflow_files::quote;
 use animaflow_models::RecordedFile;
+use animaflow_sampler::Scheduler;
 use serde_json::Value;
 
-use super::{Dialect, Metadata};
+use super::hires::{CELL, Size, in_whole_cells};
+use super::syntax::swarmui_tag;
+use super::{Dialect, Metadata, fields};
 use crate::job::MAX_LORAS;
-use crate::options::lora_syntax::take_tags;
-use crate::options::{Setting, values};
+use crate::options::lora_syntax::NamedFile;
+use crate::options::{Setting, SettingSet, values};
 use crate::record::RecordedLora;
 
 pub const NEGATIVE: &str = "Negative prompt:";
 
 /// These change nothing in a picture by Anima, whatever their value.
-const HARMLESS: [&str; 17] = [
+const HARMLESS: [&str; 16] = [
     "User",
     "Civitai metadata",
     "Created Date",
     "Clip skip",
     "Guidance",
     "Distilled CFG Scale",
-    "Hires Distilled CFG Scale",
     "Template",
     "Negative Template",
     "Raw prompt",
@@ -36,13 +38,13 @@ const HARMLESS: [&str; 17] = [
     "Sampler RNG",
 ];
 /// Nor do these, with this value.
-const NEUTRAL: [(&str, &str); 7] = [
+const NEUTRAL: [(&str, &str); 6] = [
     ("Eta", "0"),
+    // stable-diffusion.cpp's word for the sampler's own.
+    ("Eta", "inf"),
     ("ENSD", "0"),
     ("Emphasis", "Original"),
     ("Diffusion in Low Bits", "Automatic"),
-    ("Hires upscaler", "Lanczos"),
-    ("Hires Module 1", "Use same choices"),
     ("SLG scale", "0"),
 ];
 
@@ -74,15 +76,23 @@ fn ours(names: &[(&str, &str)], theirs: &str) -> String {
     names.iter().find(|(_, name)| name.eq_ignore_ascii_case(theirs)).map_or(theirs, |(ours, _)| ours).to_owned()
 }
 
-pub struct Parsed<'a> {
+/// `None` if there is no line of settings.
+pub fn read(text: &str, metadata: &mut Metadata) -> Option<()> {
+    Parsed::new(text).map(|parsed| parsed.read_into(metadata))
+}
+
+struct Parsed<'a> {
     prompt: String,
     negative: String,
     pairs: BTreeMap<&'a str, String>,
 }
 
 impl<'a> Parsed<'a> {
-    /// `None` if there is no line of settings, as when another program keeps JSON under the same keyword.
-    pub fn new(text: &'a str) -> Option<Self> {
+    fn new(text: &'a str) -> Option<Self> {
+        // Other programs keep JSON under the same keyword, which may quote a line of settings.
+        if serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok() {
+            return None;
+        }
         let lines: Vec<_> = text.lines().collect();
         let mut candidates = lines.iter().enumerate().rev().map(|(at, line)| (at, pairs(line)));
         let (at, pairs) = candidates.find(|(_, pairs)| pairs.len() >= 3 && pairs.contains_key("Steps"))?;
@@ -91,7 +101,7 @@ impl<'a> Parsed<'a> {
         Some(Self { prompt: lines[..split].join("\n").trim().to_owned(), negative, pairs })
     }
 
-    pub fn read_into(mut self, metadata: &mut Metadata) {
+    fn read_into(mut self, metadata: &mut Metadata) {
         metadata.dialect = Dialect::A1111;
         metadata.program = self.pairs.remove("Version");
         let is_ours = metadata.program.as_ref().is_some_and(|program| program.starts_with("animaflow"));
@@ -101,7 +111,8 @@ impl<'a> Parsed<'a> {
         metadata.tagged_loras = [metadata.loras.len(); 2];
         self.read_files(metadata);
         self.read_sampling(metadata);
-        self.read_passes(metadata, is_ours);
+        let hires = self.take_hires();
+        self.read_start(metadata, hires.is_some(), is_ours);
         match self.pairs.remove("RNG").map(|generator| generator.to_lowercase()).as_deref() {
             Some("cpu") => {}
             None if is_comfyui => {}
@@ -120,11 +131,14 @@ impl<'a> Parsed<'a> {
             metadata.take_step_noise_from_a_card();
         } else if !is_ours {
             metadata.doubt_step_noise();
-            let found =
-                [&self.prompt, &self.negative].into_iter().filter_map(|text| prompt::syntax_of_the_webuis(text));
-            metadata
-                .unsupported
-                .extend(found.map(|syntax| format!("the prompt syntax {}, which is plain text here", quote(syntax))));
+        }
+        for text in [&self.prompt, &self.negative].into_iter().filter(|_| !is_ours) {
+            metadata.name_syntax(prompt::syntax_of_the_webuis(text).filter(|_| !is_comfyui));
+            metadata.name_syntax(swarmui_tag(text));
+            metadata.name_embeddings(text);
+        }
+        if let Some(hires) = hires {
+            hires.read_into(metadata, is_ours);
         }
     }
 
@@ -143,8 +157,7 @@ impl<'a> Parsed<'a> {
         let hashes = among_all.chain(listed.split(',').filter_map(|item| item.rsplit_once(':')));
         let mut hashes: BTreeMap<_, _> =
             hashes.map(|(name, hash)| (RecordedFile::new(name.trim(), None).name, hash.trim())).collect();
-        // A tag that cannot be read stays in the prompt, where planning refuses it.
-        let (prompt, tags) = take_tags(&self.prompt).unwrap_or_else(|_| (self.prompt.clone(), Vec::new()));
+        let (prompt, tags) = metadata.take_tags(&self.prompt);
         metadata.loras.extend(tags.into_iter().map(|tag| {
             let file = RecordedFile::new(&tag.name, None);
             let hash = hashes.get(&file.name).copied();
@@ -154,6 +167,8 @@ impl<'a> Parsed<'a> {
 
         // Some savers leave the tags out. Strengths then stand among Civitai's resources, under other names.
         hashes.retain(|name, _| !metadata.loras.iter().take(MAX_LORAS + 1).any(|lora| lora.file.name == *name));
+        let hires_prompt = self.pairs.get("Hires prompt");
+        hashes.retain(|name, _| !hires_prompt.is_some_and(|prompt| prompt.len() < 1 << 16 && prompt.contains(name)));
         let resources = self.json("Civitai resources");
         let is_lora = |resource: &&Value| {
             ["type", "air"]
@@ -226,35 +241,34 @@ impl<'a> Parsed<'a> {
         if let Some(scheduler) = scheduler {
             metadata.set(Setting::Scheduler, &ours(&SCHEDULERS, &scheduler));
         }
+        let mut shape = |key| self.pairs.remove(key).map_or(0.6, |value| value.parse().unwrap_or(f64::NAN));
+        let shape = (shape("Beta schedule alpha"), shape("Beta schedule beta"));
+        if metadata.options.scheduler == Some(Scheduler::Beta) {
+            metadata.set_beta_scheduler(shape);
+        }
+        // stable-diffusion.cpp repeats its settings as JSON, and states these only there.
+        let json = self.json("SDCPP");
+        fields::text(&json["sampling"]["flow_shift"]).inspect(|shift| metadata.set(Setting::Shift, shift));
+        for key in
+            ["cache", "vae_tiling"].into_iter().filter(|&key| json[key].is_object() && json[key]["enabled"] != false)
+        {
+            metadata.refuse(key, &json[key].to_string());
+        }
         if self.pairs.contains_key("Sigmas") {
             self.pairs.remove("Steps");
         }
     }
 
-    fn read_passes(&mut self, metadata: &mut Metadata, is_ours: bool) {
+    fn take_hires(&mut self) -> Option<HiresFix<'a>> {
+        let is_on = ["Hires resize", "Hires upscale"].iter().any(|key| self.pairs.contains_key(key));
+        let is_its = |key: &&str, _: &mut String| key.starts_with("Hires ") || *key == "Denoising strength";
+        is_on.then(|| HiresFix(self.pairs.extract_if(.., is_its).collect()))
+    }
+
+    fn read_start(&mut self, metadata: &mut Metadata, has_hires: bool, is_ours: bool) {
         let strength = self.pairs.remove("Denoising strength");
-        let hires = self.pairs.remove("Hires resize").or(self.pairs.remove("Hires upscale"));
-        let steps = self.pairs.remove("Hires steps").or_else(|| self.pairs.get("Steps").cloned());
-        let has_image = if hires.is_some() { self.pairs.contains_key("Denoise") } else { strength.is_some() };
-        if let Some(hires) = &hires {
-            metadata.set(Setting::Hires, hires);
-        } else if let Some(strength) = &strength {
-            metadata.set(Setting::Denoise, strength);
-        }
-        if metadata.options.hires.is_some() {
-            strength.iter().for_each(|strength| metadata.set(Setting::HiresDenoise, strength));
-            steps.iter().for_each(|steps| metadata.set(Setting::HiresSteps, steps));
-            self.pairs.remove("Hires CFG Scale").inspect(|cfg| metadata.set(Setting::HiresCfg, cfg));
-            // The others are ways of resizing, and no files.
-            let is_model =
-                |name: &String| !["Latent", "Lanczos", "Nearest", "None"].iter().any(|way| name.starts_with(way));
-            if let Some(name) = self.pairs.remove("Hires upscaler") {
-                match is_model(&name) {
-                    true => metadata.set_file(Setting::Upscaler, RecordedFile::new(&name, None)),
-                    false => drop(self.pairs.insert("Hires upscaler", name)),
-                }
-            }
-        }
+        strength.iter().for_each(|strength| metadata.set(Setting::Denoise, strength));
+        let has_image = if has_hires { self.pairs.contains_key("Denoise") } else { strength.is_some() };
         if has_image {
             metadata.set_file(Setting::Image, RecordedFile::default());
             if !is_ours {
@@ -269,6 +283,75 @@ impl<'a> Parsed<'a> {
                 metadata.refuse("Mask blur", &blur);
             }
         }
+    }
+}
+
+/// The pairs of the second pass.
+struct HiresFix<'a>(BTreeMap<&'a str, String>);
+
+impl HiresFix<'_> {
+    fn read_into(mut self, metadata: &mut Metadata, is_ours: bool) {
+        // stable-diffusion.cpp has the factor under another name, and the upscaler under the factor's.
+        if let Some(factor) = self.0.remove("Hires scale") {
+            self.0.insert("Hires upscale", factor).map(|upscaler| self.0.insert("Hires upscaler", upscaler));
+        }
+        let size = metadata.first_size();
+        let factor = self.0.remove("Hires upscale").and_then(|factor| factor.parse::<f64>().ok());
+        let sides = self.0.remove("Hires resize").and_then(|sides| {
+            let (width, height) = sides.split_once('x')?;
+            Some([width.parse::<f64>().ok()?, height.parse().ok()?]).filter(|sides| *sides != [0.0; 2])
+        });
+        // A side of 0 keeps the shape.
+        let by_sides = |size: Size| sides.map(|[width, height]| (width / size[0]).max(height / size[1]));
+        let scaled = || size.zip(size.and_then(by_sides).or(factor)).map(|(size, by)| size.map(|side| side * by));
+        let new_size = sides.filter(|sides| !sides.contains(&0.0)).or_else(scaled);
+        let new_size = match is_ours {
+            true => new_size.map(|size| size.map(|side| (side / CELL).round() * CELL)),
+            false => metadata.finished_size_near(new_size.map(in_whole_cells)),
+        };
+        // The WebUIs can also save the first pass's picture, with the same text.
+        if !is_ours && size == Some([metadata.width, metadata.height].map(f64::from)) && size != new_size {
+            return;
+        }
+        let pass = self.pass(metadata);
+        metadata.add_hires(pass, size, factor.filter(|_| sides.is_none()), new_size);
+    }
+
+    fn pass(self, first: &Metadata) -> Metadata {
+        let mut pass = first.next_pass(SettingSet::default());
+        for (key, value) in self.0.iter().filter(|(_, value)| !value.is_empty() && !value.starts_with("Use same")) {
+            match (key.trim_start_matches("Hires "), value.as_str()) {
+                ("steps", "0") | ("upscaler", "Lanczos") | ("Distilled CFG Scale", _) => {}
+                ("Denoising strength", _) => pass.set(Setting::Denoise, value),
+                ("steps", _) => pass.set(Setting::Steps, value),
+                ("CFG Scale", _) => pass.set(Setting::Cfg, value),
+                ("Shift", _) => pass.set(Setting::Shift, value),
+                ("sampler", _) => pass.set(Setting::Sampler, &ours(&SAMPLERS, value)),
+                ("schedule type", _) => pass.set(Setting::Scheduler, &ours(&SCHEDULERS, value)),
+                ("checkpoint", _) => {
+                    let (name, hash) = value.rsplit_once(" [").unwrap_or((value, ""));
+                    pass.set_file(Setting::Dit, RecordedFile::new(name, hash.strip_suffix(']')));
+                    pass.model = pass.file(Setting::Dit).map(|dit| dit.name.clone());
+                }
+                ("negative prompt", _) => pass.set(Setting::Negative, value),
+                ("prompt", _) => {
+                    let (prompt, tags) = pass.take_tags(value);
+                    pass.set(Setting::Prompt, &prompt);
+                    let lora = |tag: NamedFile| {
+                        let file = RecordedFile::new(&tag.name, None);
+                        let known = first.loras.iter().take(MAX_LORAS).find(|lora| lora.file.name == file.name);
+                        RecordedLora { file: known.map_or(file, |lora| lora.file.clone()), strength: tag.strength }
+                    };
+                    pass.loras = tags.into_iter().map(lora).collect();
+                }
+                // The others are ways of resizing, and no files.
+                ("upscaler", _) if !["Latent", "Nearest", "None", "Model"].iter().any(|way| value.starts_with(way)) => {
+                    pass.set_file(Setting::Upscaler, RecordedFile::new(value, None));
+                }
+                _ => pass.refuse(key, value),
+            }
+        }
+        pass
     }
 }
 

@@ -1,12 +1,14 @@
 //! What `from` means for a picture of several passes: which settings are repeated, and what the job starts from.
 
+use std::cell::{LazyCell, RefCell};
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use animaflow_files::codec::Format;
 use animaflow_files::naming::expand_home;
 use animaflow_files::{bad_input, message};
-use animaflow_models::{Location, RecordedFile};
+use animaflow_models::{Library, Location, RecordedFile, Silent};
 use anyhow::Result;
 
 use super::Planner;
@@ -82,7 +84,15 @@ impl Planner {
     pub(super) fn past(&mut self, path: PathBuf, asked: &Options) -> Result<Past> {
         if !self.pictures.contains_key(&path) {
             let remembered = path.canonicalize().ok().and_then(|path| self.remembered.get(&path).cloned());
-            self.pictures.insert(path.clone(), remembered.map_or_else(|| Metadata::read(&path).map(Arc::new), Ok)?);
+            let folder = asked.model.as_ref().or(self.config.defaults.model.as_ref()).map(String::as_str);
+            let library = LazyCell::new(|| Library::open(folder, &self.config.folders, &Silent).unwrap_or_default());
+            // A graph asks many times over, and each answer opens the file.
+            let known = RefCell::new(HashMap::new());
+            let scale = |file: &RecordedFile| {
+                *known.borrow_mut().entry(file.full_name()).or_insert_with(|| file.upscaler_scale(&library))
+            };
+            let read = || Metadata::read_with(&path, &scale).map(Arc::new);
+            self.pictures.insert(path.clone(), remembered.map_or_else(read, Ok)?);
         }
         let named = asked.lora.iter().chain(&asked.control).flatten().map(|file| &file.name);
         let hints = named

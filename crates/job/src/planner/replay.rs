@@ -193,7 +193,7 @@ impl Replay {
         for part in Part::ALL.into_iter().filter(|_| asked.model.as_deref().is_none_or(is_folder)) {
             let setting = setting_of(part);
             if let Some(file) = self.metadata.file(setting).filter(|_| !asked.given().contains(setting))
-                && let Some(path) = file.find_among(&library.matching(Kind::Network(part), &file.name)?, observer)?
+                && let Some(path) = file.find_among(&file.candidates(Kind::Network(part), &library)?, observer)?
             {
                 self.options.set(setting, &path.to_string_lossy())?;
             }
@@ -246,12 +246,20 @@ impl Replay {
 
     /// The path of a LoRA, an upscaler or a control: in the model folders, beside the picture or in the current folder.
     fn find(&self, kind: Kind, file: &RecordedFile, library: &Library) -> Result<String> {
-        let mut candidates = [library.matching(kind, &file.name)?, file.near(&self.picture)].concat();
+        let mut candidates = [file.candidates(kind, library)?, file.near(&self.picture)].concat();
         let hint = if file.has_hash() { file.find_among(&self.hints, &*self.observer)? } else { None };
         candidates.extend(hint);
         let (noun, flag) = kind.noun_and_flag();
         let (made_with, remedy) = (self.made_with(noun, file), format!("{flag} its path, or {flag} none"));
-        match (file.find_among(&candidates, &*self.observer)?, &candidates[..]) {
+        let found = match file.find_among(&candidates, &*self.observer)? {
+            None => file.find_by_hash(kind, library, &*self.observer)?,
+            found => found,
+        };
+        if let Some(path) = found.as_ref().filter(|path| candidates.len() == 1 && file.is_elsewhere_than(path)) {
+            let folder = quote(&file.subfolder);
+            self.observer.notice(&format!("{made_with} in {folder}; taking {} for it", path.display()));
+        }
+        match (found, &candidates[..]) {
             (Some(_), [first, second, ..]) if !file.has_hash() => {
                 bad_input!("{made_with}, which could be {} or {}; give {remedy}", first.display(), second.display())
             }

@@ -183,14 +183,13 @@ fn a_second_sampler_on_the_enlarged_picture_is_hires() {
         ("c", "denoise", json!(0.3)),
         ("c", "steps", json!(9)),
         ("c", "cfg", json!(2)),
-        ("c", "seed", json!(5)),
     ];
     let metadata = metadata_of("prompt", &graph_with(nodes, &inputs)).unwrap();
     assert_eq!(
         settings(&metadata)[1..5],
         [("hires", "1.5"), ("hires-cfg", "2"), ("hires-denoise", "0.3"), ("hires-steps", "9")]
     );
-    assert_eq!(metadata.unsupported, ["the second pass's own seed"]);
+    assert_eq!(metadata.unsupported, [""; 0]);
 }
 
 #[test]

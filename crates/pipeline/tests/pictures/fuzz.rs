@@ -8,6 +8,7 @@ use animaflow_job::{Metadata, Options};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
+use crate::dialects::{INVOKE, SWARM};
 use crate::foreign::{GRAPH, PARAMETERS, graph_with};
 use crate::studio::*;
 
@@ -59,7 +60,10 @@ fn check(keyword: &str, text: &str) -> bool {
 fn mutated_text() {
     let mut random = Rng::with_seed(6);
     let tangled = &*crate::graphs::tangled();
-    for (keyword, text) in [("animaflow", RECORD), ("parameters", PARAMETERS), ("prompt", GRAPH), ("prompt", tangled)] {
+    let editor = &*crate::editor::nested().to_string();
+    let ours_and_comfyuis = [("animaflow", RECORD), ("prompt", GRAPH), ("prompt", tangled), ("workflow", editor)];
+    let others = [("parameters", PARAMETERS), ("parameters", SWARM), ("invokeai_metadata", INVOKE)];
+    for (keyword, text) in ours_and_comfyuis.into_iter().chain(others) {
         let read = (0..1000).filter(|_| check(keyword, &mutated(text, &mut random))).count();
         assert!((20..1000).contains(&read), "{read} of the {keyword} texts were read");
     }
@@ -81,6 +85,28 @@ fn graphs_wired_at_random() {
         read += usize::from(check("prompt", &graph_with(json!({}), &inputs)));
     }
     assert!(read > 250);
+}
+
+#[test]
+fn subgraphs_wired_at_random() {
+    let (mut random, mut read) = (Rng::with_seed(6), 0);
+    for _ in 0..300 {
+        let mut workflow = crate::editor::nested();
+        for _ in 0..3 {
+            let canvas = ["", "/definitions/subgraphs/0", "/definitions/subgraphs/1"][random.usize(..3)];
+            let (place, id) = (random.usize(..4), json!(random.choice([-10, -20, 1, 2, 3, 4, 5])));
+            let (pointer, value) = match random.u8(..6) {
+                0 => (format!("nodes/{place}/type"), json!(random.choice(["outer", "inner", "Reroute", "GetNode"]))),
+                1 => (format!("nodes/{place}/mode"), json!(random.choice([2, 4]))),
+                2 => (format!("nodes/{place}/id"), id),
+                3 => (format!("nodes/{place}/widgets_values"), json!([null, [1, 0], "fixed"])),
+                _ => (format!("links/{place}/{}", random.usize(..5)), id),
+            };
+            workflow.pointer_mut(&format!("{canvas}/{pointer}")).into_iter().for_each(|old| *old = value.clone());
+        }
+        read += usize::from(check("workflow", &workflow.to_string()));
+    }
+    assert!((30..300).contains(&read), "{read}");
 }
 
 #[test]

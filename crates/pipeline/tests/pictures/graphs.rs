@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::foreign::{GRAPH, graph_with};
 use crate::studio::*;
 
-fn node(class: &str, inputs: Value) -> Value {
+pub fn node(class: &str, inputs: Value) -> Value {
     json!({ "class_type": class, "inputs": inputs })
 }
 
@@ -123,5 +123,5 @@ fn a_workflow_is_repeated_and_its_step_noise_is_spoken_of() {
         Some(36_864)
     );
     let for_the_editor = studio.write("editor.json", br#"{"nodes": [], "links": []}"#);
-    assert_says(&refusal(studio.plan(&[("from", &for_the_editor)])), &["Export (API)"]);
+    assert_says(&refusal(studio.plan(&[("from", &for_the_editor)])), &["no ComfyUI graph"]);
 }

@@ -3,6 +3,9 @@
 mod cancelling;
 mod colours;
 mod config;
+mod dialects;
+mod editor;
+mod evaluation;
 mod foreign;
 mod formats;
 mod fuzz;

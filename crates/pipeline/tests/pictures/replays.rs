@@ -232,5 +232,6 @@ fn a_graphs_lora_is_found_by_name_and_its_tags_load_none() {
     assert_eq!((job.model.name(), job.loras.len(), job.loras[0].strength.model), ("anima-base-v1.0", 1, 0.5));
     assert_says(&studio.heard(), &["tag of \"ink\"", "\"qwen_image_vae.safetensors\"; using"]);
     studio.write("models/loras/old/ink.safetensors", &lora(2.0));
+    fs::rename(studio.path("models/loras/styles"), studio.path("models/loras/new")).unwrap();
     assert_says(&refusal(studio.plan(&given)), &["could be"]);
 }

@@ -5,13 +5,15 @@ use std::borrow::Cow;
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result, ensure};
+use animaflow_models::RecordedFile;
+use anyhow::{Result, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::editor::{self, MOST_NODES};
 use super::nodes::{Meaning, meaning};
+use crate::metadata::{UpscalerScales, fields};
 
-const MOST_NODES: usize = 10_000;
 /// Links may go round in circles, and each join can double a text. So reading has a budget, in bytes of text.
 const BUDGET: usize = 1 << 26;
 const COST_OF_A_LINK: usize = 64;
@@ -24,8 +26,10 @@ struct Node {
     inputs: BTreeMap<String, Value>,
 }
 
-pub struct Graph {
+pub struct Graph<'a> {
     nodes: BTreeMap<String, Node>,
+    pub is_from_the_editor: bool,
+    pub scales: UpscalerScales<'a>,
     budget: Cell<usize>,
 }
 
@@ -33,7 +37,7 @@ pub struct Graph {
 pub struct At<'a> {
     pub id: &'a str,
     node: &'a Node,
-    graph: &'a Graph,
+    pub graph: &'a Graph<'a>,
     depth: usize,
 }
 
@@ -42,21 +46,25 @@ enum Found<'a> {
     Node(At<'a>),
 }
 
-impl Graph {
-    pub fn parse(text: &str) -> Result<Self> {
-        /// As it is sent to ComfyUI's server.
-        #[derive(Deserialize)]
-        struct Request {
-            prompt: BTreeMap<String, Node>,
+impl<'a> Graph<'a> {
+    /// The graph may be bare, or under `prompt` as it is sent to ComfyUI's server, or the editor's workflow.
+    pub fn parse(text: &str, scales: UpscalerScales<'a>) -> Result<Self> {
+        let parsed = |text: &str| serde_json::from_str::<Value>(&without_nan(text)).unwrap_or_default();
+        let mut json = parsed(text);
+        let is_node = |json: &Value| json.get("class_type").is_some();
+        if let Some(key) = ["prompt", "workflow"].into_iter().find(|key| json.get(key).is_some_and(|it| !is_node(it))) {
+            json = json[key].as_str().map(parsed).unwrap_or_else(|| json[key].take());
         }
-        let text = without_nan(text);
-        let nodes =
-            serde_json::from_str(&text).or_else(|_| serde_json::from_str(&text).map(|Request { prompt }| prompt));
-        let nodes: BTreeMap<String, Node> = nodes.ok().context(
-            "it holds no ComfyUI graph in API format; in ComfyUI, choose Export (API), or name a picture that it saved",
-        )?;
+        let is_from_the_editor = json["nodes"].is_array();
+        if is_from_the_editor {
+            json = editor::flatten(&json)?;
+        }
+        // Some savers put notes of their own among the nodes.
+        json.as_object_mut().into_iter().for_each(|entries| entries.retain(|_, entry| is_node(entry)));
+        let nodes: BTreeMap<_, _> = serde_json::from_value(json).unwrap_or_default();
+        ensure!(!nodes.is_empty(), "it holds no ComfyUI graph; name a workflow or a picture that ComfyUI saved");
         ensure!(nodes.len() <= MOST_NODES, "its ComfyUI graph is over the limit of {MOST_NODES} nodes");
-        Ok(Self { nodes, budget: Cell::new(BUDGET) })
+        Ok(Self { nodes, is_from_the_editor, scales, budget: Cell::new(BUDGET) })
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = At<'_>> + Clone {
@@ -137,33 +145,41 @@ impl<'a> At<'a> {
         if let Found::Value(value) = self.follow(input)? { Some(value) } else { None }
     }
 
-    /// As a setting is written: ComfyUI's 4.0 is our 4.
     pub fn text(self, input: &str) -> Option<String> {
-        match &*self.value(input)? {
-            Value::String(text) => Some(text.clone()),
-            Value::Number(number) if number.is_f64() => number.as_f64().map(|number| number.to_string()),
-            Value::Number(number) => Some(number.to_string()),
-            Value::Bool(truth) => Some(truth.to_string()),
-            _ => None,
-        }
+        fields::text(self.value(input).as_deref().filter(|value| !value.is_array() && !value.is_object())?)
     }
 
     pub fn number(self, input: &str) -> Option<f64> {
         self.text(input)?.parse().ok().filter(|number: &f64| number.is_finite())
     }
 
-    /// This node and those behind it along the first of these inputs that each has, each once.
-    pub fn chain(self, inputs: &[&str]) -> Vec<Self> {
-        let mut seen = BTreeSet::new();
-        let behind = |at: &Self| inputs.iter().find_map(|input| at.source(input));
-        std::iter::successors(Some(self), behind).take_while(|at| seen.insert(at.id)).collect()
+    /// The file that a loader names. ComfyUI adds a folder's kind to some names, as in `face.png [input]`.
+    pub fn file(self) -> Option<RecordedFile> {
+        let Some(Meaning::Loads(input)) = self.meaning() else { return None };
+        Some(RecordedFile::new(self.text(input)?.trim_end_matches(" [input]"), None))
     }
 
-    /// This node and all that it draws on, the nearest first.
+    /// Any node with a sampler's inputs counts, so that as much as can be is read of one that is not in the table.
+    pub fn is_sampler(self) -> bool {
+        self.has("latent_image") && (self.has("steps") || self.has("sigmas") || self.has("positive"))
+    }
+
+    /// This node and those behind it along the first of these inputs that each has, each once.
+    pub fn chain(self, inputs: &[&str]) -> Vec<Self> {
+        self.chain_by(|at| inputs.iter().find_map(|input| at.source(input)))
+    }
+
+    pub fn chain_by(self, behind: impl Fn(Self) -> Option<Self>) -> Vec<Self> {
+        let mut seen = BTreeSet::new();
+        std::iter::successors(Some(self), |&at| behind(at)).take_while(|at| seen.insert(at.id)).collect()
+    }
+
+    /// This node and all that it draws on, the nearest first. A picture that is only measured does not count.
     pub fn ancestry(self) -> Vec<Self> {
         let (mut found, mut seen, mut next) = (vec![self], BTreeSet::from([self.id]), 0);
         while let Some(&at) = found.get(next) {
-            found.extend(at.inputs().filter_map(|input| at.source(input)).filter(|source| seen.insert(source.id)));
+            let sources = at.inputs().filter_map(|input| at.source(input));
+            found.extend(sources.filter(|source| !source.is(&["GetImageSize"]) && seen.insert(source.id)));
             next += 1;
         }
         found

@@ -1,9 +1,14 @@
 //! The settings in a ComfyUI graph. Every node that leads to the picture is read, or is named.
 
+mod branch;
+mod editor;
 mod graph;
 mod model;
 mod nodes;
-mod passes;
+mod pictures;
+mod prompts;
+mod reader;
+mod sizes;
 
 use std::collections::BTreeSet;
 
@@ -12,182 +17,109 @@ use anyhow::{Context, Result};
 
 use self::graph::{At, Graph};
 use self::nodes::Meaning;
-use super::{Dialect, Metadata};
-use crate::options::Setting;
-use crate::options::lora_syntax::take_tags;
-use animaflow_models::RecordedFile;
+use self::pictures::{is_resizer, is_upscaler};
+use self::reader::Reader;
+use super::hires::Size;
+use super::{Dialect, Metadata, UpscalerScales};
+use crate::job::MAX_PASSES;
+use crate::options::{Options, Setting, SettingSet};
 
+/// Of the graph that ran, and of the workflow that the editor opens.
 pub const KEYWORD: &str = "prompt";
-
-/// A node that samples, and those that hold its noise, guider, sampler and sigmas.
-struct Pass<'a>(Vec<At<'a>>);
-
-impl<'a> Pass<'a> {
-    /// Any node with a sampler's inputs counts, so that as much as can be is read of one that is not in the table.
-    fn of(at: At<'a>) -> Option<Self> {
-        let parts = ["guider", "noise", "sampler", "sigmas"].into_iter().filter_map(|input| at.source(input));
-        (at.has("latent_image") && (at.has("steps") || at.has("sigmas")))
-            .then(|| Self([at].into_iter().chain(parts).collect()))
-    }
-
-    /// The node that has one of these inputs, and which.
-    fn find(&self, inputs: &[&'static str]) -> Option<(At<'a>, &'static str)> {
-        self.0.iter().find_map(|&at| Some((at, *inputs.iter().find(|input| at.has(input))?)))
-    }
-
-    fn source(&self, inputs: &[&'static str]) -> Option<At<'a>> {
-        self.find(inputs).and_then(|(at, input)| at.source(input))
-    }
-
-    fn text(&self, inputs: &[&'static str]) -> Option<String> {
-        self.find(inputs).and_then(|(at, input)| at.text(input))
-    }
-}
-
-struct Reader<'a> {
-    metadata: Metadata,
-    /// What the picture's `parameters` say, for the values that a node computes.
-    beside: &'a Metadata,
-    understood: BTreeSet<&'a str>,
-    /// The nodes that the prompt's text encoder comes through.
-    before_the_text: BTreeSet<&'a str>,
-}
+pub const EDITOR_KEYWORD: &str = "workflow";
 
 /// `beside` has the picture's size, which is 0 for a workflow without one, and any other account of it.
-pub fn read(text: &str, beside: &Metadata) -> Result<Metadata> {
-    let graph = Graph::parse(text)?;
-    let used = in_use(&graph);
-    let passes: Vec<_> = used.iter().copied().filter_map(Pass::of).collect();
+pub fn read(text: &str, beside: &Metadata, scales: UpscalerScales) -> Result<Metadata> {
+    let graph = Graph::parse(text, scales)?;
+    // A picture with nothing but the editor's workflow may be a screenshot of that.
+    let is_its_result = beside.width > 0 && (!graph.is_from_the_editor || beside.options != Options::default());
+    let picture = is_its_result.then(|| [beside.width, beside.height].map(f64::from));
+    let branch = branch::choose(&graph, picture);
     graph.ensure_within_budget()?;
-    let first = passes
-        .last()
-        .context("its ComfyUI graph has no KSampler or SamplerCustom, and other samplers' nodes are not read")?;
-    let first = passes.iter().find(|pass| passes::starts_afresh(pass)).unwrap_or(first);
+    let branch =
+        branch.context("its ComfyUI graph has no KSampler or SamplerCustom, and other samplers' nodes are not read")?;
 
-    let metadata =
-        Metadata { dialect: Dialect::ComfyUi, width: beside.width, height: beside.height, ..Metadata::default() };
-    let mut reader = Reader { metadata, beside, understood: BTreeSet::new(), before_the_text: BTreeSet::new() };
-    reader.sampling(first);
-    reader.prompts(first);
-    reader.model(first);
-    reader.latent(first);
-    passes.iter().find_map(|second| reader.hires(first, second));
-    reader.default_size();
-    let decoder = used.iter().find(|at| at.class().starts_with("VAEDecode"));
-    reader.file(Setting::Vae, decoder.and_then(|at| at.source("vae")));
-
-    let is_read = |at: &&At| {
-        reader.understood.contains(at.id) || matches!(at.meaning(), Some(Meaning::Plain | Meaning::Loads(_)))
-    };
-    let classes: BTreeSet<_> =
-        used.iter().filter(|at| !is_read(at)).map(|at| (at.meaning().is_some(), at.class())).collect();
-    let named = |(is_known, class)| format!("{} node {}", if is_known { "another" } else { "the" }, quote(class));
-    reader.metadata.unsupported.extend(classes.into_iter().map(named));
-    if beside.width == 0
-        && graph.nodes().any(|at| at.has("populated_text") && at.text("mode").as_deref() == Some("populate"))
-    {
-        reader.metadata.unsupported.push("wildcards that a node draws anew in each run".to_owned());
+    let (mut understood, end) = (BTreeSet::new(), branch.history[branch.history.len() - 1]);
+    let mut metadata = passes(&branch.history, picture, beside, &mut understood);
+    (metadata.width, metadata.height) = (beside.width, beside.height);
+    if branch.is_in_doubt {
+        metadata.name(format!("several saved pictures in one graph; this is that of node {}", quote(end.id)));
     }
-    reader.metadata.take_step_noise_from_a_card();
+    let mut used = end.ancestry();
+    if graph.is_from_the_editor {
+        // These add their links only as the editor sends the graph.
+        used.extend(graph.nodes().filter(|at| at.class().contains("Everywhere")));
+    }
+    if picture.is_none() && graph.nodes().any(draws_wildcards) {
+        metadata.name("wildcards that a node draws anew in each run");
+    }
+    used.retain(|at| !understood.contains(at.id) && !matches!(at.meaning(), Some(Meaning::Plain | Meaning::Loads(_))));
+    for (is_known, class) in BTreeSet::from_iter(used.iter().map(|at| (at.meaning().is_some(), at.class()))) {
+        metadata.name(format!("{} node {}", if is_known { "another" } else { "the" }, quote(class)));
+    }
     graph.ensure_within_budget()?;
-    Ok(reader.metadata)
+    Ok(metadata)
 }
 
-/// The nodes that lead to a saved picture. The graph also holds those that were left lying about.
-fn in_use(graph: &Graph) -> Vec<At<'_>> {
-    let shown_by = |word: &str| {
-        let outputs = graph.nodes().filter(|at| at.class().to_lowercase().contains(word));
-        Some(outputs.filter_map(|at| at.source("images").or_else(|| at.source("image"))).collect::<Vec<_>>())
-            .filter(|found| !found.is_empty())
-    };
-    let ends = shown_by("save")
-        .or_else(|| shown_by("preview"))
-        .unwrap_or_else(|| graph.nodes().filter(|at| at.has("samples") || at.has("latent_image")).collect());
-    let mut seen = BTreeSet::new();
-    ends.into_iter().flat_map(At::ancestry).filter(|at| seen.insert(at.id)).collect()
+fn draws_wildcards(at: At) -> bool {
+    at.has("populated_text") && matches!(at.text("mode").as_deref(), Some("populate" | "true"))
 }
 
-impl<'a> Reader<'a> {
-    fn set(&mut self, setting: Setting, value: Option<String>) {
-        match value.or_else(|| self.beside.options.texts(setting).pop()) {
-            Some(value) => self.metadata.set(setting, &value),
-            None => self.metadata.unsupported.push(format!("the {}, which a node computes", setting.name)),
+/// Each sampler ends a stage of the history, and so a pass. What follows the last may hold an upscaler.
+fn passes<'a>(
+    history: &[At<'a>],
+    picture: Option<Size>,
+    beside: &Metadata,
+    understood: &mut BTreeSet<&'a str>,
+) -> Metadata {
+    let (mut whole, mut size, mut rest) = (None::<Metadata>, None, history);
+    for stage in history.split_inclusive(|at| at.is_sampler()).take(MAX_PASSES + 2) {
+        rest = &rest[stage.len()..];
+        let last = stage[stage.len() - 1];
+        let new_size = sizes::after(stage, size).or_else(|| sizes::before(rest, picture?));
+        let first = whole.as_ref().map(|whole| whole.next_pass(SettingSet::of(&[Setting::Steps])));
+        let mut reader = Reader::new(last, first.as_ref().unwrap_or(beside), understood);
+        if last.is_sampler() {
+            reader.sampling();
+            let text_encoders = reader.prompts();
+            reader.model(&text_encoders);
+            reader.file(
+                Setting::Vae,
+                rest.iter().find(|at| at.has("samples") && at.has("vae")).and_then(|at| at.source("vae")),
+            );
         }
-    }
-
-    /// Names an input that has another value than the one that we can follow.
-    fn expect(&mut self, at: At<'a>, input: &str, is_plain: impl Fn(&str) -> bool) {
-        if let Some(value) = at.text(input).filter(|value| !is_plain(value)) {
-            self.metadata.refuse(input, &value);
-        }
-    }
-
-    fn file(&mut self, role: Setting, loader: Option<At<'a>>) {
-        let file = loader.and_then(file_of).or_else(|| self.beside.file(role).cloned());
-        if file.is_none() && loader.is_some_and(|at| matches!(at.meaning(), Some(Meaning::Loads(_)))) {
-            self.metadata.unsupported.push(format!("the {}, which a node computes", role.name));
-        }
-        self.metadata.files.extend(file.map(|file| (role.name.to_owned(), file)));
-    }
-
-    fn understand(&mut self, pass: &Pass<'a>) {
-        self.understood
-            .extend(pass.0.iter().filter(|at| matches!(at.meaning(), Some(Meaning::Sampling))).map(|at| at.id));
-        let (at, steps) = (pass.0[0], pass.0[0].number("steps"));
-        self.expect(at, "add_noise", |value| ["enable", "true"].contains(&value));
-        self.expect(at, "start_at_step", |value| value == "0");
-        self.expect(at, "end_at_step", |value| value.parse().ok() >= steps);
-    }
-
-    fn sampling(&mut self, pass: &Pass<'a>) {
-        self.understand(pass);
-        self.set(Setting::Seed, pass.text(&["seed", "noise_seed"]));
-        self.set(Setting::Sampler, pass.text(&["sampler_name"]));
-        self.set(
-            Setting::Cfg,
-            if pass.0.iter().any(|at| at.is(&["BasicGuider"])) { Some("1".into()) } else { pass.text(&["cfg"]) },
-        );
-        match pass.0.iter().find(|at| at.is(&["ManualSigmas"])) {
-            Some(at) => self.set(Setting::Sigmas, at.text("sigmas")),
-            None => [Setting::Steps, Setting::Scheduler].into_iter().for_each(|it| self.set(it, pass.text(&[it.name]))),
-        }
-    }
-
-    fn prompts(&mut self, pass: &Pass<'a>) {
-        let is_guided = self.metadata.options.cfg != Some(1.0);
-        for (name, inputs) in [(Setting::Prompt, &["positive", "conditioning"][..]), (Setting::Negative, &["negative"])]
-        {
-            let chain = pass.source(inputs).map_or(Vec::new(), |at| at.chain(&["conditioning", inputs[0]]));
-            let zeroed = chain.iter().find(|at| at.is(&["ConditioningZeroOut"]));
-            let encoder = chain.last().filter(|at| matches!(at.meaning(), Some(Meaning::EncodesText)));
-            self.understood.extend(encoder.into_iter().chain(zeroed.filter(|_| !is_guided)).map(|at| at.id));
-            let text = if zeroed.is_some() {
-                Some(String::new())
-            } else {
-                encoder.and_then(|at| at.text("populated_text").or_else(|| at.text("text")))
-            };
-            // ComfyUI reads a tag as words, so it must not load a LoRA here.
-            let text = match text.as_deref().map(take_tags) {
-                Some(Ok((plain, tags))) => {
-                    tags.iter().for_each(|tag| self.metadata.refuse("as plain words the tag of", &tag.name));
-                    Some(plain)
+        match &mut whole {
+            None => {
+                reader.start(stage);
+                let has_own_size =
+                    reader.metadata.file(Setting::Image).is_some() && !stage.iter().any(|at| is_resizer(&at));
+                // Where the picture was enlarged, its `parameters` may hold either size.
+                let is_enlarged = rest.iter().any(|at| at.is_sampler() || is_resizer(&at) || is_upscaler(&at));
+                match new_size {
+                    Some([width, height]) => reader.metadata.set(Setting::Size, &format!("{width}x{height}")),
+                    None if has_own_size => {}
+                    None if is_enlarged => reader.name_as_computed(Setting::Size),
+                    None => reader.set(Setting::Size, None),
                 }
-                _ => text,
-            };
-            if text.is_some() || is_guided || name == Setting::Prompt {
-                self.set(name, text);
+                whole = Some(Metadata { dialect: Dialect::ComfyUi, ..reader.metadata });
             }
-            if name == Setting::Prompt {
-                let chain = encoder.map_or(Vec::new(), |at| at.chain(&["clip"]));
-                self.file(Setting::TextEncoder, chain.last().copied().filter(|at| at.has("clip_name")));
-                self.before_the_text = chain.iter().map(|at| at.id).collect();
+            Some(whole) if last.is_sampler() => {
+                reader.enlargement(stage, size);
+                whole.add_hires(reader.metadata, size, sizes::factor(stage), new_size);
+            }
+            Some(whole) => {
+                for &at in stage.iter().filter(is_upscaler) {
+                    let Some(file) = at.source("upscale_model").and_then(At::file) else { continue };
+                    understood.insert(at.id);
+                    whole.add_upscale(file);
+                }
+                for at in stage.iter().filter(is_resizer) {
+                    understood.insert(at.id);
+                    whole.name(format!("scaling the finished picture with {}", quote(at.class())));
+                }
             }
         }
+        size = new_size;
     }
-}
-
-/// The file that a loader names. ComfyUI adds a folder's kind to some names, as in `face.png [input]`.
-fn file_of(loader: At) -> Option<RecordedFile> {
-    let Some(Meaning::Loads(input)) = loader.meaning() else { return None };
-    Some(RecordedFile::new(loader.text(input)?.trim_end_matches(" [input]"), None))
+    whole.unwrap_or_default()
 }

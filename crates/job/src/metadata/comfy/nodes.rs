@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::graph::At;
+use super::sizes;
 
 #[derive(Clone, Copy)]
 pub enum Meaning {
@@ -24,6 +25,12 @@ pub enum Meaning {
     /// The text is in `text` or, once wildcards have been filled in, in `populated_text`.
     EncodesText,
     EmptyLatent,
+    /// It scales a picture or a latent.
+    Resizes,
+    /// It enlarges a picture with the network in `upscale_model`.
+    Upscales,
+    /// It makes a mask of a picture, or puts one on a latent.
+    Masks,
     /// It changes nothing that a setting could say.
     Plain,
 }
@@ -32,130 +39,167 @@ pub type Lora = (String, f64, f64);
 
 use Meaning::*;
 
-const NODES: &[(&[&str], Meaning)] = &[
-    (
-        &[
-            "PrimitiveInt",
-            "PrimitiveFloat",
-            "PrimitiveBoolean",
-            "PrimitiveString",
-            "PrimitiveStringMultiline",
-            "INTConstant",
-            "FloatConstant",
-            "BOOLConstant",
-            "easy int",
-            "easy float",
-            "easy boolean",
-            "easy string",
-            "ImpactInt",
-            "ImpactFloat",
-            "ImpactBoolean",
-            "JWInteger",
-            "JWFloat",
-        ],
-        Passes(&["value"]),
-    ),
-    (
-        &[
-            "Seed (rgthree)",
-            "easy seed",
-            "SeedNode",
-            "Seed",
-            "Seed Generator",
-            "Seed Generator (Image Saver)",
-            "Seed Everywhere",
-        ],
-        Passes(&["seed"]),
-    ),
-    (
-        &["StringConstant", "StringConstantMultiline", "String Literal", "String Literal (Image Saver)"],
-        Passes(&["string"]),
-    ),
-    (&["Int Literal", "Int Literal (Image Saver)", "Width/Height Literal (Image Saver)"], Passes(&["int"])),
-    (&["Cfg Literal", "Cfg Literal (Image Saver)", "Float Literal (Image Saver)"], Passes(&["float"])),
-    (&["Text Multiline", "CR Text", "Textbox", "ShowText|pysssss", "ttN text"], Passes(&["text"])),
-    (&["CR Prompt Text"], Passes(&["prompt"])),
-    (&["easy positive"], Passes(&["positive"])),
-    (&["easy negative"], Passes(&["negative"])),
-    (&["ETN_Parameter"], Passes(&["default"])),
-    (&["PreviewAny"], Passes(&["source"])),
-    (&["Sampler Selector (Image Saver)", "Sampler Selector"], Passes(&["sampler_name", "sampler_name"])),
-    (&["Scheduler Selector (Image Saver)", "Scheduler Selector"], Passes(&["scheduler", "scheduler"])),
+pub const RGTHREE_LATENT: &str = "SDXL Empty Latent Image (rgthree)";
+
+/// Classes; their widgets in the order in which the editor stores their values; and what they do. A node `Passes` only
+/// if its source shows that it changes no value.
+#[rustfmt::skip]
+const NODES: &[(&[&str], &str, Meaning)] = &[
+    (&["PrimitiveInt", "PrimitiveFloat", "PrimitiveBoolean", "PrimitiveString", "PrimitiveStringMultiline",
+       "INTConstant", "FloatConstant", "BOOLConstant", "easy int", "easy float", "easy boolean", "easy string",
+       "ImpactInt", "ImpactFloat", "ImpactBoolean", "JWInteger", "JWFloat"], "value", Passes(&["value"])),
+    (&["Seed (rgthree)", "easy seed", "SeedNode", "Seed", "Seed Generator", "Seed Generator (Image Saver)",
+       "Seed Everywhere"], "seed", Passes(&["seed"])),
+    (&["StringConstant", "String Literal", "String Literal (Image Saver)"], "string", Passes(&["string"])),
+    (&["Int Literal", "Int Literal (Image Saver)", "Width/Height Literal (Image Saver)"], "int", Passes(&["int"])),
+    (&["Cfg Literal", "Cfg Literal (Image Saver)", "Float Literal (Image Saver)"], "float", Passes(&["float"])),
+    (&["CR Text", "ShowText|pysssss", "ttN text"], "text", Passes(&["text"])),
+    (&["CR Prompt Text"], "prompt", Passes(&["prompt"])),
+    (&["easy positive"], "positive", Passes(&["positive"])),
+    (&["easy negative"], "negative", Passes(&["negative"])),
+    (&["ETN_Parameter"], "name type default", Passes(&["default"])),
+    (&["PreviewAny"], "", Passes(&["source"])),
+    (&["PreviewImage", "SaveImage", "SaveImageAdvanced"], "", Passes(&["images"])),
+    (&["MaskPreview"], "", Passes(&["mask"])),
+    (&["Sampler Selector (Image Saver)", "Sampler Selector"], "sampler_name", Passes(&["sampler_name", "sampler_name"])),
+    (&["Scheduler Selector (Image Saver)", "Scheduler Selector"], "scheduler", Passes(&["scheduler", "scheduler"])),
     // Its later outputs differ between its versions.
-    (&["Input Parameters (Image Saver)"], Passes(&["seed", "steps", "cfg", "sampler"])),
-    (&["KSampler Config (rgthree)"], Passes(&["steps_total", "refiner_step", "cfg", "sampler_name", "scheduler"])),
+    (&["Input Parameters (Image Saver)"], "seed steps cfg sampler", Passes(&["seed", "steps", "cfg", "sampler"])),
+    (&["KSampler Config (rgthree)"], "steps_total refiner_step cfg sampler_name scheduler",
+        Passes(&["steps_total", "refiner_step", "cfg", "sampler_name", "scheduler"])),
     // Wildcard nodes store the text that they filled in.
-    (&["ImpactWildcardProcessor"], Passes(&["populated_text"])),
-    (&["easy cleanGpuUsed", "easy clearCacheAll", "easy showAnything"], Passes(&["anything"])),
-    // These only make the model faster.
-    (
-        &["PathchSageAttentionKJ", "TorchCompileModel", "TorchCompileModelAdvanced", "ModelPatchTorchSettings"],
-        Passes(&["model"]),
-    ),
-    // Qwen has no such setting.
-    (&["CLIPSetLastLayer"], Passes(&["clip"])),
-    (&["Reroute", "ReroutePrimitive|pysssss"], Chooses(|at| at.inputs().next().map(str::to_owned))),
-    (
-        &["ComfySwitchNode", "ComfySoftSwitchNode", "LazySwitchKJ"],
-        Chooses(|at| either(at, "switch", "on_true", "on_false")),
-    ),
-    (&["easy ifElse"], Chooses(|at| either(at, "boolean", "on_true", "on_false"))),
-    (&["ImpactConditionalBranch"], Chooses(|at| either(at, "cond", "tt_value", "ff_value"))),
-    (&["ImpactSwitch"], Chooses(|at| Some(format!("input{}", at.text("select")?)))),
-    (
-        &["Any Switch (rgthree)"],
-        Chooses(|at| at.inputs().filter(|name| name.starts_with("any_")).min().map(str::to_owned)),
-    ),
-    (&["StringConcatenate"], Computes(|at, _| joined(at, ["string_a", "string_b"].into_iter(), false))),
-    (&["JoinStrings"], Computes(|at, _| joined(at, ["string1", "string2"].into_iter(), false))),
-    (&["JoinStringMulti"], Computes(|at, _| joined(at, numbered_strings(at)?, false))),
-    (&["Text Concatenate"], Computes(|at, _| joined(at, at.inputs().filter(|name| name.starts_with("text_")), true))),
-    (&["StringReplace"], Computes(replaced)),
-    (&["ResolutionSelector"], Computes(resolution)),
-    (&["UNETLoader", "UnetLoaderGGUF", "UNet loader with Name (Image Saver)", "OTUNetLoaderW8A8"], Loads("unet_name")),
-    (&["CheckpointLoaderSimple", "Checkpoint Loader with Name (Image Saver)"], Loads("ckpt_name")),
-    (&["DiffusionModelLoaderKJ", "UpscaleModelLoader"], Loads("model_name")),
-    (&["CLIPLoader", "CLIPLoaderGGUF"], Loads("clip_name")),
-    (&["VAELoader", "VAELoaderKJ"], Loads("vae_name")),
-    (&["ModelPatchLoader"], Loads("name")),
-    (&["LoadImage", "LoadImageMask"], Loads("image")),
-    (
-        &[
-            "KSampler",
-            "KSamplerAdvanced",
-            "SamplerCustom",
-            "SamplerCustomAdvanced",
-            "RandomNoise",
-            "KSamplerSelect",
-            "BasicScheduler",
-            "ManualSigmas",
-            "CFGGuider",
-            "BasicGuider",
-            "KSampler (Efficient)",
-        ],
-        Sampling,
-    ),
-    (&["ModelSamplingAuraFlow"], Shift),
-    (&["LoraLoader", "LoraLoaderModelOnly", "LoraLoader|pysssss"], Loras(one_lora)),
-    (&["Power Lora Loader (rgthree)"], Loras(power_loras)),
-    (&["Lora Loader Stack (rgthree)"], Loras(stacked_loras)),
-    (&["Lora Loader (LoraManager)"], Loras(managed_loras)),
-    (&["AnimaMultiLoraLoader"], Loras(listed_loras)),
-    (&["AnimaLLLiteApply", "AnimaLLLiteApply_sdscripts"], Control),
-    (&["CLIPTextEncode", "ImpactWildcardEncode"], EncodesText),
-    (
-        &["EmptyLatentImage", "EmptySD3LatentImage", "EmptyHunyuanLatentVideo", "EmptyQwenImageLayeredLatentImage"],
-        EmptyLatent,
-    ),
-    (&["VAEDecode", "VAEEncode"], Plain),
+    (&["ImpactWildcardProcessor"], "wildcard_text populated_text mode", Passes(&["populated_text"])),
+    (&["easy cleanGpuUsed", "easy clearCacheAll", "easy showAnything"], "", Passes(&["anything"])),
+    (&["TorchCompileModel", "TorchCompileModelAdvanced"], "", Passes(&["model"])),
+    // These compute in fewer bits, unless they are switched off.
+    (&["PathchSageAttentionKJ"], "sage_attention", Chooses(|at| model_if(at, "sage_attention", "disabled"))),
+    (&["ModelPatchTorchSettings"], "enable_fp16_accumulation",
+        Chooses(|at| model_if(at, "enable_fp16_accumulation", "false"))),
+
+    (&["Reroute", "ReroutePrimitive|pysssss"], "", Chooses(|at| at.inputs().next().map(str::to_owned))),
+    (&["ComfySwitchNode", "ComfySoftSwitchNode", "LazySwitchKJ"], "switch",
+        Chooses(|at| either(at, "switch", "on_true", "on_false"))),
+    (&["easy ifElse"], "boolean", Chooses(|at| either(at, "boolean", "on_true", "on_false"))),
+    (&["ImpactConditionalBranch"], "cond", Chooses(|at| either(at, "cond", "tt_value", "ff_value"))),
+    (&["ImpactSwitch"], "select", Chooses(|at| Some(format!("input{}", at.text("select")?)))),
+    (&["Any Switch (rgthree)"], "",
+        Chooses(|at| at.inputs().filter(|name| name.starts_with("any_")).min().map(str::to_owned))),
+    (&["Textbox"], "text", Chooses(textbox)),
+
+    (&["Text Multiline"], "text", Computes(without_comment_lines)),
+    (&["StringConstantMultiline"], "string strip_newlines", Computes(without_line_breaks)),
+    (&["StringConcatenate"], "string_a string_b delimiter",
+        Computes(|at, _| joined(at, ["string_a", "string_b"].into_iter()))),
+    (&["JoinStrings"], "delimiter", Computes(|at, _| joined(at, ["string1", "string2"].into_iter()))),
+    (&["JoinStringMulti"], "inputcount delimiter", Computes(|at, _| joined(at, numbered_strings(at)?))),
+    (&["Text Concatenate"], "delimiter clean_whitespace",
+        Computes(|at, _| joined(at, at.inputs().filter(|name| name.starts_with("text_"))))),
+    (&["StringReplace"], "string find replace", Computes(replaced)),
+    (&["ResolutionSelector"], "aspect_ratio megapixels multiple", Computes(resolution)),
+    (&["GetImageSize"], "", Computes(sizes::side_of_image)),
+    (&[RGTHREE_LATENT], "dimensions clip_scale batch_size", Computes(sizes::scaled_side_of_latent)),
+
+    (&["UNETLoader", "UnetLoaderGGUF", "UNet loader with Name (Image Saver)", "OTUNetLoaderW8A8"],
+        "unet_name weight_dtype", Loads("unet_name")),
+    (&["CheckpointLoaderSimple", "Checkpoint Loader with Name (Image Saver)"], "ckpt_name", Loads("ckpt_name")),
+    (&["DiffusionModelLoaderKJ"], "model_name weight_dtype compute_dtype patch_cublaslinear sage_attention",
+        Loads("model_name")),
+    (&["UpscaleModelLoader"], "model_name", Loads("model_name")),
+    (&["CLIPLoader", "CLIPLoaderGGUF"], "clip_name", Loads("clip_name")),
+    (&["VAELoader", "VAELoaderKJ"], "vae_name", Loads("vae_name")),
+    (&["ModelPatchLoader"], "name", Loads("name")),
+    (&["LoadImage", "LoadImageMask"], "image", Loads("image")),
+
+    (&["KSampler", "KSampler (Efficient)"], "seed steps cfg sampler_name scheduler denoise", Sampling),
+    (&["KSamplerAdvanced"], "add_noise noise_seed steps cfg sampler_name scheduler start_at_step end_at_step", Sampling),
+    (&["SamplerCustom"], "add_noise noise_seed cfg", Sampling),
+    (&["SamplerCustomAdvanced", "BasicGuider"], "", Sampling),
+    (&["RandomNoise"], "noise_seed", Sampling),
+    (&["KSamplerSelect"], "sampler_name", Sampling),
+    (&["BasicScheduler"], "scheduler steps denoise", Sampling),
+    (&["BetaSamplingScheduler"], "steps alpha beta", Sampling),
+    (&["ManualSigmas"], "sigmas", Sampling),
+    (&["CFGGuider"], "cfg", Sampling),
+    (&["ModelSamplingAuraFlow"], "shift", Shift),
+
+    (&["LoraLoader", "LoraLoader|pysssss"], "lora_name strength_model strength_clip", Loras(one_lora)),
+    (&["LoraLoaderModelOnly"], "lora_name strength_model", Loras(one_lora)),
+    (&["Power Lora Loader (rgthree)"], "", Loras(power_loras)),
+    (&["Lora Loader Stack (rgthree)"],
+        "lora_01 strength_01 lora_02 strength_02 lora_03 strength_03 lora_04 strength_04", Loras(stacked_loras)),
+    (&["Lora Loader (LoraManager)"], "", Loras(managed_loras)),
+    (&["AnimaMultiLoraLoader"], "lora_list_json", Loras(listed_loras)),
+    (&["AnimaLLLiteApply", "AnimaLLLiteApply_sdscripts"], "strength start_percent end_percent", Control),
+    (&["CLIPTextEncode"], "text", EncodesText),
+    (&["ImpactWildcardEncode"], "wildcard_text populated_text mode", EncodesText),
+
+    (&["EmptyLatentImage", "EmptySD3LatentImage"], "width height batch_size", EmptyLatent),
+    (&["EmptyHunyuanLatentVideo"], "width height length batch_size", EmptyLatent),
+    (&["EmptyQwenImageLayeredLatentImage"], "width height layers batch_size", EmptyLatent),
+    (&["ImageScale", "LatentUpscale"], "upscale_method width height crop", Resizes),
+    (&["ImageScaleBy", "LatentUpscaleBy"], "upscale_method scale_by", Resizes),
+    (&["ImageScaleToTotalPixels"], "upscale_method megapixels resolution_steps", Resizes),
+    (&["ResizeImageMaskNode"], "", Resizes),
+    (&["ImageUpscaleWithModel"], "", Upscales),
+    (&["ImageToMask"], "channel", Masks),
+    (&["SetLatentNoiseMask"], "", Masks),
+    (&["VAEDecode", "VAEEncode"], "", Plain),
 ];
 
 pub fn meaning(class: &str) -> Option<Meaning> {
-    NODES.iter().find(|(classes, _)| classes.contains(&class)).map(|(_, meaning)| *meaning)
+    NODES.iter().find(|(classes, ..)| classes.contains(&class)).map(|(.., meaning)| *meaning)
 }
 
+/// The names of a node's widgets, separated by spaces. Those of two classes depend on the first one's value.
+pub fn widgets(class: &str, first_value: Option<&str>) -> Option<&'static str> {
+    Some(match (class, first_value) {
+        ("AnimaLLLiteApply" | "AnimaLLLiteApply_sdscripts", Some(_)) => {
+            "lllite_name strength start_percent end_percent"
+        }
+        ("ResizeImageMaskNode", Some(way)) => match way.strip_prefix("scale ")? {
+            "dimensions" => "resize_type resize_type.width resize_type.height resize_type.crop scale_method",
+            "by multiplier" => "resize_type resize_type.multiplier scale_method",
+            "longer dimension" => "resize_type resize_type.longer_size scale_method",
+            "shorter dimension" => "resize_type resize_type.shorter_size scale_method",
+            "width" => "resize_type resize_type.width scale_method",
+            "height" => "resize_type resize_type.height scale_method",
+            "total pixels" => "resize_type resize_type.megapixels scale_method",
+            _ => return None,
+        },
+        _ => NODES.iter().find(|(classes, ..)| classes.contains(&class))?.1,
+    })
+}
+
+fn model_if(at: At, input: &str, value: &str) -> Option<String> {
+    (at.text(input)? == value).then(|| "model".to_owned())
+}
+
+fn textbox(at: At) -> Option<String> {
+    let is_overridden = at.has("passthrough") && at.text("passthrough").as_deref() != Some("");
+    Some(if is_overridden { "passthrough" } else { "text" }.to_owned())
+}
+
+fn without_comment_lines(at: At, _: usize) -> Option<Value> {
+    let text = at.text("text")?;
+    Some(
+        Vec::from_iter(text.split_terminator('\n').filter(|line| !line.trim_start().starts_with('#')))
+            .join("\n")
+            .into(),
+    )
+}
+
+fn without_line_breaks(at: At, _: usize) -> Option<Value> {
+    let text = at.text("string")?;
+    Some(match at.text("strip_newlines").as_deref() {
+        Some("false") => text.into(),
+        _ => text.replace('\n', "").trim().into(),
+    })
+}
+
+/// A soft switch with one input passes that on.
 fn either(at: At, condition: &str, yes: &str, no: &str) -> Option<String> {
-    Some(if at.value(condition)?.as_bool()? { yes } else { no }.to_owned())
+    let order = if at.value(condition)?.as_bool()? { [yes, no] } else { [no, yes] };
+    order.into_iter().find(|input| at.has(input)).map(str::to_owned)
 }
 
 /// The first always counts, and the others unless they are empty.
@@ -168,13 +212,18 @@ fn numbered_strings(at: At) -> Option<impl Iterator<Item = String>> {
     )
 }
 
-fn joined(at: At, inputs: impl Iterator<Item = impl AsRef<str>>, skips_empty: bool) -> Option<Value> {
+fn joined(at: At, inputs: impl Iterator<Item = impl AsRef<str>>) -> Option<Value> {
     let trims = at.text("clean_whitespace").as_deref() == Some("true");
     let mut parts = inputs
         .map(|name| at.text(name.as_ref()).map(|text| if trims { text.trim().to_owned() } else { text }))
         .collect::<Option<Vec<_>>>()?;
-    parts.retain(|part| !skips_empty || !part.is_empty());
-    let delimiter = at.text("delimiter")?;
+    let mut delimiter = at.text("delimiter")?;
+    if at.is(&["Text Concatenate"]) {
+        parts.retain(|part| !part.is_empty());
+        if delimiter == r"\n" {
+            delimiter = "\n".to_owned();
+        }
+    }
     at.afford(parts.len() * delimiter.len())?;
     Some(parts.join(&delimiter).into())
 }

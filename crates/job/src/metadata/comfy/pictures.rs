@@ -1,0 +1,105 @@
+//! What a pass starts from: an empty latent, a loaded picture, or an enlargement of the pass before.
+
+use animaflow_models::RecordedFile;
+
+use super::graph::At;
+use super::nodes::Meaning;
+use super::reader::Reader;
+use super::sizes;
+use crate::metadata::hires::Size;
+use crate::options::Setting;
+
+pub fn is_resizer(at: &&At) -> bool {
+    matches!(at.meaning(), Some(Meaning::Resizes))
+}
+
+pub fn is_upscaler(at: &&At) -> bool {
+    matches!(at.meaning(), Some(Meaning::Upscales))
+}
+
+impl<'a> Reader<'a, '_> {
+    /// `stage` is the nodes up to the first sampler.
+    pub fn start(&mut self, stage: &[At<'a>]) {
+        let origin = stage[0];
+        self.mask(stage);
+        if stage.iter().any(|at| at.has("pixels")) {
+            self.metadata.set_file(Setting::Image, origin.file().unwrap_or_default());
+            stage.iter().rfind(is_resizer).inspect(|&&at| self.resizer(at, &["lanczos"], None));
+            return;
+        }
+        if let Some(denoise) = self.metadata.options.denoise.take().filter(|&denoise| denoise != 1.0) {
+            self.metadata.refuse("denoise", &denoise.to_string());
+        }
+        self.expect(origin, "batch_size", &["1"]);
+        // More frames or layers make another picture, from other noise.
+        self.expect(origin, "length", &["1"]);
+        self.expect(origin, "layers", &["0"]);
+        self.understood.extend(sizes::is_empty_latent(origin).then_some(origin.id));
+    }
+
+    /// `stage` is the nodes after a sampler whose picture had `size`, up to the next one.
+    pub fn enlargement(&mut self, stage: &[At<'a>], size: Option<Size>) {
+        self.mask(stage);
+        let upscaler = stage.iter().rposition(|at| is_upscaler(&at));
+        if let Some(&at) = upscaler.and_then(|place| stage.get(place)) {
+            self.understood.insert(at.id);
+            self.file(Setting::Upscaler, at.source("upscale_model"));
+        }
+        // We resize once, and after the upscaler.
+        if let Some(place) = stage.iter().rposition(|at| is_resizer(&at)).filter(|&place| Some(place) > upscaler) {
+            let [taken, given] = [place, place + 1].map(|end| sizes::after(&stage[..end], size));
+            self.understood.insert(stage[place].id);
+            if !stage[place].has("samples") && (taken.is_none() || taken != given) {
+                self.resizer(stage[place], &["lanczos"], taken.or(size));
+            }
+        }
+        if !stage.iter().any(|at| at.has("pixels")) {
+            let verb = if stage.iter().any(|at| is_resizer(&at)) { "enlarging" } else { "refining" };
+            self.metadata.name(format!("{verb} the latent instead of the picture"));
+        }
+    }
+
+    /// The file behind a mask or a control's picture. It has no name if a node that we lack draws it.
+    pub fn input_picture(&mut self, taker: At<'a>, input: &str) -> Option<RecordedFile> {
+        let history = sizes::history(taker.source(input)?);
+        if !history[1..].iter().all(|at| matches!(at.meaning(), Some(Meaning::Resizes | Meaning::Masks)))
+            || history[0].meaning().is_none()
+        {
+            // The user has to bring the finished picture, so it does not matter how it was scaled on its way.
+            self.understood.extend(history[history.len() - 1].ancestry().iter().filter(is_resizer).map(|at| at.id));
+            return Some(RecordedFile::default());
+        }
+        for &at in &history[1..] {
+            self.expect(at, "channel", &["red", "green", "blue"]);
+            // We bring each to the size of the pass, for which either smooth filter will do.
+            self.resizer(at, &["lanczos", "bicubic"], None);
+        }
+        Some(history[0].file().unwrap_or_default())
+    }
+
+    fn mask(&mut self, stage: &[At<'a>]) {
+        if let Some(&at) = stage.iter().rfind(|at| at.is(&["SetLatentNoiseMask"])) {
+            self.understood.insert(at.id);
+            let file = self.input_picture(at, "mask").unwrap_or_default();
+            self.metadata.set_file(Setting::Mask, file);
+        }
+    }
+
+    /// `size` has the shape of the picture that the node takes.
+    fn resizer(&mut self, at: At<'a>, filters: &[&str], size: Option<Size>) {
+        self.understood.insert(at.id);
+        let new_size = sizes::after(&[at], size);
+        if at.has("samples") {
+            return self.metadata.name("scaling the latent instead of the picture");
+        }
+        self.expect(at, "upscale_method", filters);
+        self.expect(at, "scale_method", filters);
+        // To reach another shape we crop, where ComfyUI may stretch.
+        let shape = |[width, height]: Size| (100.0 * width / height).round();
+        let keeps_any_shape = ["width", "height"].iter().any(|side| sizes::setting(at, side).as_deref() == Some("0"));
+        if !keeps_any_shape && (size.is_none() || size.map(shape) != new_size.map(shape)) {
+            self.expect(at, "crop", &["center"]);
+            self.expect(at, "resize_type.crop", &["center"]);
+        }
+    }
+}

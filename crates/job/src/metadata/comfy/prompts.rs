@@ -1,0 +1,49 @@
+//! A pass's prompt and negative.
+
+use super::graph::At;
+use super::nodes::Meaning;
+use super::reader::Reader;
+use crate::options::Setting;
+
+impl<'a> Reader<'a, '_> {
+    /// Gives the nodes that the text encoder comes through, for the prompt and for a negative that counts.
+    pub fn prompts(&mut self) -> [Vec<At<'a>>; 2] {
+        let is_guided = self.metadata.options.cfg != Some(1.0);
+        let prompt = self.prompt(Setting::Prompt, &["positive", "conditioning"], true);
+        let negative = self.prompt(Setting::Negative, &["negative"], is_guided);
+        let [loader, other] = [&prompt, &negative].map(|chain| chain.last().copied().filter(|at| at.has("clip_name")));
+        self.file(Setting::TextEncoder, loader);
+        if is_guided && other.is_some() && loader.and_then(At::file) != other.and_then(At::file) {
+            self.metadata.name("another text encoder for the negative");
+        }
+        [prompt, if is_guided { negative } else { Vec::new() }]
+    }
+
+    fn prompt(&mut self, setting: Setting, inputs: &[&'static str], counts: bool) -> Vec<At<'a>> {
+        let chain = self.source(inputs).map_or(Vec::new(), |at| at.chain(&["conditioning", inputs[0]]));
+        let zeroed = chain.iter().find(|at| at.is(&["ConditioningZeroOut"]));
+        let encoder = chain.last().filter(|at| matches!(at.meaning(), Some(Meaning::EncodesText)));
+        self.understood.extend(encoder.into_iter().chain(zeroed.filter(|_| !counts)).map(|at| at.id));
+        let text = if zeroed.is_some() { Some(String::new()) } else { encoder.and_then(|&at| self.text_of(at)) };
+        if text.is_some() || counts {
+            self.set(setting, text);
+        }
+        encoder.map_or(Vec::new(), |at| at.chain(&["clip"]))
+    }
+
+    fn text_of(&mut self, encoder: At) -> Option<String> {
+        let is_impacts = encoder.has("populated_text");
+        let (text, tags) =
+            self.metadata.take_tags(&encoder.text(if is_impacts { "populated_text" } else { "text" })?);
+        // Impact's node loads its tags, which the model's chain finds. ComfyUI's own reads them as words.
+        for tag in tags.iter().filter(|_| !is_impacts) {
+            self.metadata.refuse("as plain words the tag of", &tag.name);
+        }
+        self.metadata.name_syntax(text.contains("BREAK").then_some("BREAK").filter(|_| is_impacts));
+        self.metadata.name_embeddings(&text);
+        if encoder.graph.is_from_the_editor && text.contains('{') {
+            self.metadata.name("the braces in a prompt, from which ComfyUI's editor draws a choice in each run");
+        }
+        Some(text)
+    }
+}
