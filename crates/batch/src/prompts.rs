@@ -58,7 +58,7 @@ impl Prompts {
         let mut texts = Vec::new();
         for (setting, text) in [(Setting::Prompt, &options.prompt), (Setting::Negative, &options.negative)] {
             if let Some(text) =
-                text.as_ref().filter(|text| wildcards != Wildcards::Off && text.contains(['{', '}', '_']))
+                text.as_ref().filter(|text| wildcards != Wildcards::Off && text.contains(['{', '}', '_', '<']))
             {
                 texts.push((setting, text.clone(), files.parse(text).blame_input()?));
             }

@@ -93,6 +93,10 @@ impl<'a> Parser<'a> {
     }
 
     fn read_all(&mut self) -> Result<Rc<Template>> {
+        if let Some(tag) = animaflow_job::swarmui_tag(self.rest) {
+            let tag = animaflow_files::quote(tag);
+            bail!("SwarmUI's tag {tag} is not expanded; write {{a|b}} or __file__, or give --wildcards off for text");
+        }
         while let Some(at) = self.rest.find(['{', '|', '}', '_', '\\', '$']) {
             let before;
             (before, self.rest) = self.rest.split_at(at);

@@ -86,6 +86,8 @@ fn runaway_and_foreign_wildcards_are_refused() {
     let cases = [
         ("__ping__".to_owned(), "pong.txt, line 2: __ping__ includes itself"),
         ("__empty__".to_owned(), "is empty"),
+        ("a <random:red,blue> star".to_owned(), "SwarmUI's tag \"<random:red,blue>\""),
+        ("<repeat[3]:very> red".to_owned(), "<repeat[3]:very>"),
         ("__a/../../outside__".to_owned(), "leads out of the wildcard folder"),
         ("__deep0__".to_owned(), "nested more than 32 deep"),
         ("{".repeat(60_000), "nested more than 32 deep"),
