@@ -13,7 +13,7 @@ const NAME_COLUMN: usize = 15;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Pictures by animaflow, ComfyUI, a WebUI or stable-diffusion.cpp, or workflows in API format
+    /// Pictures by animaflow, ComfyUI, a WebUI, stable-diffusion.cpp, SwarmUI or InvokeAI, or ComfyUI workflows
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Print a JSON object on a line for each
