@@ -37,6 +37,7 @@ impl clap::Args for JobFlags {
         command.args_override_self(true).args(settings().map(|setting| {
             let heading = match setting.group {
                 Group::Picture => "Picture",
+                Group::Steering => "Steering",
                 Group::Sampling => "Sampling",
                 Group::Model => "Model",
             };

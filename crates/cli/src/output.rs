@@ -117,7 +117,11 @@ pub fn destination(output: Option<&Path>, options: SaveOptions, job: &Job, count
         Some(file) if !naming::is_folder(file) && count == 1 => naming::with_format(file, format)?,
         Some(file) if !naming::is_folder(file) => naming::numbered(&naming::with_format(file, format)?, job.seed),
         folder => {
-            let subject = if options.no_metadata { "picture".to_owned() } else { naming::slug(job.picture_prompt()) };
+            let subject = if options.no_metadata {
+                "picture".to_owned()
+            } else {
+                naming::slug(job.without_style(job.picture_prompt()))
+            };
             folder.unwrap_or(Path::new("")).join(format!("{subject}-{}.{format}", job.seed))
         }
     };

@@ -31,6 +31,8 @@ pub struct CatalogueEntry {
     #[serde(default)]
     pub aliases: Vec<String>,
     pub description: String,
+    /// The tags that its card recommends at the start of a prompt.
+    pub quality: Option<String>,
     /// Long option names with their values.
     #[serde(default, deserialize_with = "pairs")]
     pub settings: Vec<(String, String)>,

@@ -28,7 +28,7 @@ impl Plan {
 /// `PROMPT-SEED-SAMPLER-STEPS-LORA-STRENGTH-ID`, of the last LoRA, which is the one that varies.
 fn name_of(job: &Job, id: JobId, header: RunHeader) -> Name {
     const PART_BYTES: usize = 40;
-    let (mut prompt, mut sampler) = (naming::slug(&job.prompt), naming::slug(&job.sampler.to_string()));
+    let (mut prompt, mut sampler) = (naming::slug(job.subject()), naming::slug(&job.sampler.to_string()));
     let mut lora = String::new();
     if let Some(last) = job.loras.last().filter(|_| header.names_loras()) {
         [&mut prompt, &mut sampler].into_iter().for_each(|part| part.truncate(part.floor_char_boundary(PART_BYTES)));

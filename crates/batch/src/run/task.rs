@@ -28,7 +28,8 @@ pub struct Task {
 impl Task {
     /// A task named after the job's prompt, seed and id.
     pub fn new(job: Job, id: JobId, origin: Origin, format: Format) -> Self {
-        let name = Name::after_words("", &naming::slug(&job.prompt), &format!("{}-{}.{format}", job.seed, id.short()));
+        let name =
+            Name::after_words("", &naming::slug(job.subject()), &format!("{}-{}.{format}", job.seed, id.short()));
         Self { job, id, name, origin }
     }
 

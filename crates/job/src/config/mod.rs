@@ -13,8 +13,11 @@ use animaflow_models::{SearchFolders, catalogue};
 use animaflow_ops::DeviceChoice;
 use anyhow::Result;
 
+use crate::options::style::Template;
 use crate::options::values::Wildcards;
 use crate::options::{Options, Setting, SettingSet};
+
+const MAX_STACKED: usize = 16;
 
 #[derive(Clone, Debug, Default)]
 pub struct Config {
@@ -60,14 +63,30 @@ impl Config {
         Some(chosen.or_else(dirs::config_dir)?.join("animaflow").join("config.toml"))
     }
 
-    /// `options`, with their preset's in place of its name.
+    /// `options`, with their presets' in place of the names. A later preset wins, and its style goes around the others.
     pub fn with_preset(&self, mut options: Options) -> Result<Options> {
-        let Some(name) = options.preset.take() else { return Ok(options) };
-        let Some(preset) = self.presets.get(&name.to_lowercase()) else {
-            let known: Vec<_> = self.presets.keys().map(String::as_str).collect();
-            bad_input!("preset: {} is not one of {}", quote(&name), known.join(", "))
-        };
-        Ok(options.or(preset))
+        let Some(names) = options.preset.take() else { return Ok(options) };
+        let is_one_name = self.presets.contains_key(&names.to_lowercase());
+        let names = if is_one_name { vec![names.as_str()] } else { names.split('+').map(str::trim).collect() };
+        if names.len() > MAX_STACKED {
+            bad_input!("preset: at most {MAX_STACKED} can be joined; give fewer");
+        }
+        let mut stacked = Options::default();
+        for name in names {
+            let Some(preset) = self.presets.get(&name.to_lowercase()) else {
+                let known: Vec<_> = self.presets.keys().map(String::as_str).collect();
+                bad_input!("preset: {} is not one of {}", quote(name), known.join(", "))
+            };
+            stacked = Options {
+                prompt_template: Template::nested(stacked.prompt_template.as_ref(), preset.prompt_template.as_ref()),
+                negative_template: Template::nested(
+                    stacked.negative_template.as_ref(),
+                    preset.negative_template.as_ref(),
+                ),
+                ..preset.clone().or(&stacked)
+            };
+        }
+        Ok(options.or(&stacked))
     }
 
     /// Where the file says that the model's files are, as far as that fits the model which `chosen` names.

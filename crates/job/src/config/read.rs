@@ -9,7 +9,7 @@ use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use super::{Config, Preference, model_key};
 use crate::migrate;
 use crate::options::values::{self, one_of};
-use crate::options::{Kind, Options, Setting, plain_key};
+use crate::options::{Kind, Options, Setting, plain_key, style};
 use crate::toml::{self, BACKSLASHES, Item, Node};
 
 const FORMAT: u32 = 1;
@@ -123,8 +123,19 @@ impl Config {
     }
 
     fn setting(&mut self, key: &str, texts: Vec<String>, line: usize) -> Result<(Setting, Options)> {
-        let (setting, mut options) = (Setting::named(key)?, Options::default());
-        let is_of_one_picture = matches!(setting, Setting::Prompt | Setting::From | Setting::Image | Setting::Mask);
+        let has = |place| texts.iter().any(|text| text.contains(place));
+        let setting = match Setting::named(key)? {
+            Setting::Prompt if !has(style::PROMPT) => {
+                bail!(
+                    "prompt belongs to one picture; give it on the command line, or put {{prompt}} in it to make a style"
+                )
+            }
+            Setting::Prompt => Setting::PromptTemplate,
+            Setting::Negative if has(style::NEGATIVE) || has(style::PROMPT) => Setting::NegativeTemplate,
+            setting => setting,
+        };
+        let mut options = Options::default();
+        let is_of_one_picture = matches!(setting, Setting::From | Setting::Image | Setting::Mask);
         ensure!(!is_of_one_picture, "{} belongs to one picture; give it on the command line", setting.name);
         for text in setting.values_of_list(texts)? {
             let is_path = setting.is_path() || setting == Setting::Sampler && values::names_a_plan_file(&text);

@@ -54,6 +54,7 @@ impl Job {
             model,
             loras,
             tagged_loras: _,
+            style_prefix: _,
             plain,
         } = self;
         let mut facts = vec![

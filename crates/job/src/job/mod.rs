@@ -52,6 +52,8 @@ pub struct Job {
     pub loras: Vec<LoraChoice>,
     /// How many of the last LoRAs were such tags. The picture does not depend on it; a new prompt under `from` does.
     pub tagged_loras: usize,
+    /// What a style put before the prompt. Only the names of files depend on it.
+    pub style_prefix: Arc<str>,
     pub plain: Plain,
 }
 
@@ -134,6 +136,15 @@ impl Job {
             let own = job.start.iter().flat_map(|start| start.base.picture().into_iter().chain(&start.mask));
             own.chain(job.controls.iter().flat_map(|control| control.image.picture().into_iter().chain(&control.mask)))
         })
+    }
+
+    /// The prompt without what a style put before it, for a file's name.
+    pub fn subject(&self) -> &str {
+        self.without_style(&self.prompt)
+    }
+
+    pub fn without_style<'a>(&self, prompt: &'a str) -> &'a str {
+        prompt.strip_prefix(&*self.style_prefix).unwrap_or(prompt)
     }
 
     pub fn is_guided(&self) -> bool {

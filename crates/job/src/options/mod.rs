@@ -2,6 +2,7 @@
 
 mod declare;
 pub mod lora_syntax;
+pub mod style;
 mod table;
 pub mod values;
 mod written;

@@ -13,6 +13,7 @@ use animaflow_sampler::{DEFAULT_SHIFT, Sampler, Scheduler};
 use super::declare::Stated::{self, Always, Nowhere, Within};
 use super::declare::{Field, Group, Kind, Role, Spec, settings};
 use super::lora_syntax::NamedFile;
+use super::style::{self, Template};
 use super::values::{self, Area, Attention, Dtype, Enlargement, HiresMode, Margins, Seed, StepNoise};
 use super::written::Written;
 
@@ -32,7 +33,7 @@ settings! {
     Seed "seed" seed: Option<Seed> = values::seed, (Picture, Whole, Repeat);
     /// Make N pictures, with seeds S, S+1, ...
     Count "count" count: Option<u64> = values::count, (Picture, Whole, Repeat), aliases: &["n-iter"], stated: Nowhere;
-    /// A set of settings: paper, fast, draft, stock, or one from your config file
+    /// Sets of settings and styles, joined by +: quality, fast, draft, paper, stock, or those of your config file
     Preset "preset" preset: Option<String> = values::path, (Picture, Name, Method), stated: Nowhere;
     /// Take the settings of a picture by animaflow, A1111 or ComfyUI; any flag overrides
     From "from" from: Option<Option<PathBuf>> = values::picture, (Picture, Path, Repeat), stated: Nowhere;
@@ -82,6 +83,13 @@ settings! {
     /// The part of sampling in which it is on [default: 0..1]
     ControlRange "control-range" control_range: Vec<RangeInclusive<f64>> = values::range, (Picture, Name, Question),
         serves: &[Setting::Control], placeholder: "START..END";
+
+    /// A style, as a preset's prompt gives it: a text with {prompt} in it
+    PromptTemplate "prompt-template" prompt_template: Option<Template> = style::of_prompt, (Steering, Text, Question),
+        stated: Nowhere;
+    /// The same for the negative, with {negative} in it
+    NegativeTemplate "negative-template" negative_template: Option<Template> = style::of_negative,
+        (Steering, Text, Question), stated: Nowhere;
 
     /// [default: 24]
     Steps "steps" steps: Option<usize> = values::steps, (Sampling, Whole, Method), cancels: &[Setting::Sigmas];

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use animaflow_sampler::{Sampler, Scheduler};
 
 use super::lora_syntax::NamedFile;
+use super::style::Template;
 use super::values::{Area, Attention, Dtype, Enlargement, HiresMode, Margins, Seed, StepNoise};
 use crate::patches::Rectangle;
 
@@ -40,6 +41,7 @@ macro_rules! written {
 
 written! {
     String, u32, u64, usize, f64, Scheduler, Dtype: |value| value.to_string();
+    Template: |template| format!("{}{}{}", template.before, template.place, template.after);
     PathBuf: |path| path.display().to_string();
     (u32, u32): |size| format!("{}x{}", size.0, size.1);
     Vec<f64>: |levels| levels.iter().map(f64::to_string).collect::<Vec<_>>().join(",");

@@ -1,23 +1,29 @@
 //! Where each setting comes from. [`Planner::resolve_over`] lists the layers, and the first that has a setting counts.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 
 use super::history::{Continuation, Past};
 use super::replay::Replay;
-use super::{Planner, passes};
+use super::{Planner, passes, styles};
 use crate::metadata::Dialect;
-use crate::options::{Options, Setting, SettingSet};
+use crate::options::{Kind, Options, Setting, SettingSet};
 
 /// Another program's picture that does not mention these had none of them, whatever the config adds to new pictures.
 const NOT_IN_A_REPEAT: SettingSet =
     SettingSet::of(&[Setting::Lora, Setting::Hires, Setting::Upscaler, Setting::Control, Setting::Shift]);
 
-/// Options with every gap filled that a layer can fill. They name neither a preset nor a `from`.
+/// Options with every gap filled that a layer can fill. They name neither a preset nor a `from`, and their texts have
+/// their styles.
 #[derive(Clone, Debug, Default)]
 pub struct Resolved {
     pub options: Options,
     /// The settings that the user gave for this job.
     pub given: SettingSet,
+    /// The texts that are just those of `from`, whose wildcards have been drawn.
+    pub repeated: SettingSet,
+    pub(super) style_prefix: Arc<str>,
     /// How many of the last LoRAs were tags in the prompt of `from`.
     pub(super) tagged_loras: usize,
     pub(super) continuation: Continuation,
@@ -77,10 +83,13 @@ impl Planner {
         let ignored = Options::PLACES | sizing.map(|_| Options::SIZE).unwrap_or_default();
         // A default hires is for new pictures, and would change the pixels that a partial pass keeps.
         let ignored = if chosen.is_partial() { ignored | SettingSet::of(&[Setting::Hires]) } else { ignored };
+        // The texts of `from` are finished, so the config's style is only for those that the user writes anew.
+        let restyled = if replay.is_some() { styles::for_texts_of(&asked) } else { styles::TEMPLATES };
+        let ignored = ignored | styles::TEMPLATES.without(restyled);
         let ignored_in_config = match replay.as_deref().map(Replay::dialect) {
             None => ignored,
             // Our own record leaves out only what had its default.
-            Some(Dialect::Animaflow) => !SettingSet::default(),
+            Some(Dialect::Animaflow) => !restyled,
             Some(_) => ignored | NOT_IN_A_REPEAT,
         };
         let add_the_model = |stack: &mut Stack, ignored_in_config| {
@@ -115,7 +124,7 @@ impl Planner {
         stack.add_model(&known.recommended, ignored);
         stack.add(&config.fallback);
 
-        let Stack { options, from_config, from_model } = stack;
+        let Stack { mut options, from_config, from_model } = stack;
         let taken = [from_config, from_model].map(|settings| options.only(settings));
         // The lines of a long file mostly take the same, and putting that in words is slow.
         if self.last_told.as_ref().is_none_or(|(name, told)| name != known.model.name() || *told != taken) {
@@ -127,7 +136,14 @@ impl Planner {
             }
             self.last_told = Some((known.model.name().to_owned(), taken));
         }
-        Ok(Resolved { options, given: given.given(), tagged_loras, continuation })
+        let is_new = |setting| asked.given().contains(setting) || replay.is_none();
+        let repeated = SettingSet::matching(|setting| match setting {
+            Setting::Prompt => !is_new(setting) && options.prompt_template.is_none(),
+            Setting::Negative => !is_new(setting) && options.negative_template.is_none(),
+            _ => setting.kind == Kind::Text && !is_new(setting),
+        });
+        let style_prefix = styles::apply(&mut options, &known.model)?.into();
+        Ok(Resolved { options, given: given.given(), repeated, style_prefix, tagged_loras, continuation })
     }
 
     /// A stack that says where the model is, and the config's table for that model.

@@ -7,6 +7,7 @@ mod layers;
 mod loras;
 mod passes;
 mod replay;
+mod styles;
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
@@ -150,6 +151,7 @@ impl Planner {
             model: model.clone(),
             loras,
             tagged_loras: resolved.tagged_loras + tags,
+            style_prefix: resolved.style_prefix.clone(),
             plain: Plain::new(options),
         };
         if config.keeps_attention_exact && job.attention != Attention::Int8 {

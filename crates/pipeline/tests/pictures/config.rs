@@ -56,7 +56,7 @@ fn a_mistake_is_told_with_its_line() {
         ("size = 832x1216", "not TOML"),
         ("Shift = 4", "twice"),
         ("shift = 4", "not TOML"),
-        ("preset = 'nope'", "fast, paper, stock"),
+        ("preset = 'nope'", "paper, quality, stock"),
         ("image = 'a.png'", "command line"),
         (r#"model = "C:\Users""#, "single quotes"),
         (r#"model = "D:\new""#, "single quotes"),

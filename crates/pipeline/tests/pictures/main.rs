@@ -21,3 +21,4 @@ mod passes;
 mod records;
 mod replays;
 mod studio;
+mod styles;
