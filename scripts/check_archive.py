@@ -111,15 +111,31 @@ def draw_with_everything(program: Program, *options: str) -> Image.Image:
     return program.draw("a red star", *job, *options, *(f"--{name}={ROOT / path}" for name, path in files.items()))
 
 
-def check_card(card: Program, place: str, libraries: list[str], on_cpu: Image.Image) -> None:
+def draw_steered(program: Program, *options: str) -> Image.Image:
+    """With regions, NAG for a part of the steps, a flipped weight, a schedule and a variation."""
+    job = "--model=small", f"--tokenizers={ROOT / 'models/demo'}", "--size=32x32", "--steps=4", "--seed=1", "--cfg=1"
+    regions = "--region=0,0,16,32=a heart", f"--region={ROOT / 'testdata/steering/soft.png'}=a circle"
+    nag = "--negative=green", "--nag=2", "--nag-range=0..0.4"
+    texts = "--negative-weights=flip", "--prompt-schedule=on", "--variation=2:0.2"
+    return program.draw("a [red:blue:1] (star:-1)", *job, *regions, *nag, *texts, *options)
+
+
+def decibels_from(picture: Image.Image, other: Image.Image) -> float:
+    return float(20 * np.log10(255 / np.sqrt((gaps(picture, other) ** 2).mean())))
+
+
+def check_card(card: Program, place: str, libraries: list[str], on_cpu: Image.Image, steered: Image.Image) -> None:
     check_golden(card, place, "cuda")
     for dtype in ("bf16", "int8"):
         picture = draw_with_everything(card, f"--dtype={dtype}", *(["--attention=int8"] if dtype == "int8" else []))
         record = json.loads(picture.info["animaflow"])
         assert (record["device"], record.get("libraries", [])) == ("cuda", libraries), record
-        decibels = 20 * np.log10(255 / np.sqrt((gaps(picture, on_cpu) ** 2).mean()))
+        decibels = decibels_from(picture, on_cpu)
         assert decibels >= LEAST_DECIBELS, f"{place}: {dtype} has {decibels:.1f} dB"
         print(f"{place}: {dtype} with a LoRA, a control, hires and an upscaler, {decibels:.1f} dB from the CPU's f32")
+        decibels = decibels_from(draw_steered(card, f"--dtype={dtype}"), steered)
+        assert decibels >= LEAST_DECIBELS, f"{place}: steered in {dtype} has {decibels:.1f} dB"
+        print(f"{place}: {dtype} with every way of steering, {decibels:.1f} dB from the CPU's f32")
 
 
 def check_real_libraries(file: Path, driver: Path, real: Path) -> None:
@@ -147,12 +163,14 @@ def check(file: Path, simulator: Path, real_libraries: Path | None) -> None:
 
     subprocess.run([sys.executable, ROOT / "scripts/synth.py", "small", "small"], check=True, capture_output=True)
     on_cpu = draw_with_everything(bare, "--dtype=f32")
+    steered = draw_steered(bare, "--dtype=f32")
     on_cpu.load()
+    steered.load()
     geforce, hopper = Program(file, [driver], {"capability": 89}), Program(file, [driver, simulator / "libraries"])
     with ThreadPoolExecutor(2) as pool:
         checks = [
-            pool.submit(check_card, geforce, "the driver alone", [], on_cpu),
-            pool.submit(check_card, hopper, "with libraries", ["cuBLASLt 13.0.0", "cuDNN 9.17.0"], on_cpu),
+            pool.submit(check_card, geforce, "the driver alone", [], on_cpu, steered),
+            pool.submit(check_card, hopper, "with libraries", ["cuBLASLt 13.0.0", "cuDNN 9.17.0"], on_cpu, steered),
             pool.submit(check_golden, bare, "no driver", "cpu"),
         ]
         for each in checks:

@@ -70,6 +70,19 @@ impl<'a> Scheduled<'a> {
         self.pieces.iter().any(|piece| !matches!(piece, Piece::Text(_)))
     }
 
+    /// The texts of all steps side by side, for finding what else they hold.
+    pub fn without_schedule(&self) -> String {
+        fn join(pieces: &[Piece]) -> String {
+            let text = |piece: &Piece| match piece {
+                Piece::Text(text) => (*text).to_owned(),
+                Piece::Switch { before, after, .. } => format!("{} {}", join(before), join(after)),
+                Piece::Alternation(choices) => choices.iter().map(|choice| join(choice) + " ").collect(),
+            };
+            pieces.iter().map(text).collect()
+        }
+        join(&self.pieces)
+    }
+
     /// The text of an evaluation, counted from 0. As in Forge, the first two both take the text of step 1.
     pub fn text(&self, evaluation: usize, count: StepCount) -> String {
         let mut text = String::new();

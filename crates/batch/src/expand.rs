@@ -125,7 +125,7 @@ impl Expander {
         let count =
             resolved.options.count.unwrap_or(1) * entry.batch_size.or(self.file_defaults.batch_size).unwrap_or(1);
         resolved.options.count = Some(count);
-        let prompts = Prompts::parse(&given, &resolved.options, wildcards, &mut self.wildcard_files)?;
+        let prompts = Prompts::parse(&resolved.options, resolved.repeated, wildcards, &mut self.wildcard_files)?;
         let jobs = prompts.jobs(resolved, seed, &mut self.planner, &mut self.allowance)?;
         let by_text = jobs.len() as u64 > count;
         let plan = |job| {
@@ -159,7 +159,8 @@ fn output(name: Option<&String>, format: Format) -> Result<Output> {
 /// Gives the several pictures of a named entry names of their own, which do not depend on their order.
 fn tell_apart(output: &Output, job: &Job, by_seed: bool, by_text: bool) -> Output {
     let Output::Named(name) = output else { return output.clone() };
-    let name = if by_seed { name.with_suffix(job.seed) } else { name.clone() };
-    let text = || format!("{:012x}", digest([&job.prompt, &job.negative]) >> 80);
+    let name = if by_seed { name.with_suffix(job.seeds()) } else { name.clone() };
+    let regions = || job.regions.iter().map(|region| &region.prompt);
+    let text = || format!("{:012x}", digest([&job.prompt, &job.negative].into_iter().chain(regions())) >> 80);
     Output::Named(if by_text { name.with_suffix(text()) } else { name })
 }

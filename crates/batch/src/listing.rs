@@ -1,7 +1,7 @@
 //! What a dry run says of each picture.
 
 use animaflow_job::Setting;
-use animaflow_job::Value::{Implied, ModelPart, Picture};
+use animaflow_job::Value::{Implied, Masked, ModelPart, Picture};
 use serde_json::{Value, json};
 
 use crate::expand::{Output, Planned};
@@ -40,7 +40,9 @@ impl Planned {
         let facts = self.job.facts().into_iter().filter(|fact| with_seed || fact.setting != Setting::Seed);
         let mut settings = Vec::from_iter(facts.filter_map(|fact| match fact.value {
             Implied(_) => None,
-            ModelPart(_) | Picture(_) => Some((fact.setting.name, fact.located(), fact.setting.repeatable)),
+            ModelPart(_) | Picture(_) | Masked(..) => {
+                Some((fact.setting.name, fact.located(), fact.setting.repeatable))
+            }
             _ => Some((fact.setting.name, fact.shown(), fact.setting.repeatable)),
         }));
         match &self.output {

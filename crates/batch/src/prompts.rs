@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use animaflow_files::{Blame, bad_input};
-use animaflow_job::{Job, Options, Planner, Resolved, Setting, Wildcards, draw_seed};
+use animaflow_job::{Job, Options, Planner, Resolved, SettingSet, Wildcards, draw_seed};
 use anyhow::Result;
 
 use crate::run::digest;
@@ -13,7 +13,7 @@ use crate::wildcard::{Template, WildcardFiles};
 /// The jobs that `given` asks for, `count` of them for each combination, as a line of a prompt file would give them.
 pub fn jobs(given: &Options, wildcards: Wildcards, folders: &[PathBuf], planner: &mut Planner) -> Result<Vec<Job>> {
     let resolved = planner.resolve(given)?;
-    let prompts = Prompts::parse(given, &resolved.options, wildcards, &mut WildcardFiles::new(folders))?;
+    let prompts = Prompts::parse(&resolved.options, resolved.repeated, wildcards, &mut WildcardFiles::new(folders))?;
     let drawn = resolved.options.fixed_seed().is_none().then(draw_seed);
     let seed = drawn.or(resolved.options.fixed_seed()).unwrap_or_default();
     let jobs = prompts.jobs(resolved, seed, planner, &mut { Allowance::FULL })?;
@@ -45,22 +45,25 @@ impl Allowance {
     }
 }
 
-/// The prompt and the negative of some options, as they were written and with their wildcards parsed.
+/// The prompts of some options, as they were written and with their wildcards parsed.
 pub struct Prompts {
     wildcards: Wildcards,
-    texts: Vec<(Setting, String, Rc<Template>)>,
+    /// Each after its position in [`Options::prompts`].
+    texts: Vec<(usize, String, Rc<Template>)>,
 }
 
 impl Prompts {
-    /// The texts of a `from` are not expanded again.
-    pub fn parse(given: &Options, resolved: &Options, wildcards: Wildcards, files: &mut WildcardFiles) -> Result<Self> {
-        let options = if given.is_on(Setting::From) { given } else { resolved };
+    /// The texts that are `repeated` from a picture are not expanded again.
+    pub fn parse(
+        options: &Options,
+        repeated: SettingSet,
+        wildcards: Wildcards,
+        files: &mut WildcardFiles,
+    ) -> Result<Self> {
         let mut texts = Vec::new();
-        for (setting, text) in [(Setting::Prompt, &options.prompt), (Setting::Negative, &options.negative)] {
-            if let Some(text) =
-                text.as_ref().filter(|text| wildcards != Wildcards::Off && text.contains(['{', '}', '_', '<']))
-            {
-                texts.push((setting, text.clone(), files.parse(text).blame_input()?));
+        for (position, (setting, text)) in options.prompts().enumerate() {
+            if wildcards != Wildcards::Off && !repeated.contains(setting) && text.contains(['{', '}', '_']) {
+                texts.push((position, text.clone(), files.parse(text).blame_input()?));
             }
         }
         Ok(Self { wildcards, texts })
@@ -80,7 +83,7 @@ impl Prompts {
     /// Puts the texts of this seed and combination into `options`, and says whether that changed them.
     pub fn expand(&self, options: &mut Options, seed: u64, mut combination: u64) -> Result<bool> {
         let mut has_changed = false;
-        for (setting, written, template) in self.texts.iter().rev() {
+        for (position, written, template) in self.texts.iter().rev() {
             let text = match self.wildcards {
                 Wildcards::Random if template.ways > 1 => {
                     template.draw(digest([&seed.to_le_bytes(), written.as_bytes()]))
@@ -88,10 +91,7 @@ impl Prompts {
                 _ => template.nth(combination % template.ways),
             };
             combination /= template.ways;
-            if options.texts(*setting) != [text.as_str()] {
-                options.set(*setting, &text)?;
-                has_changed = true;
-            }
+            has_changed |= options.set_prompt(*position, &text)?;
         }
         Ok(has_changed)
     }
@@ -106,18 +106,23 @@ impl Prompts {
     ) -> Result<Vec<Job>> {
         let (combinations, options) = (self.combinations()?, &resolved.options);
         let (count, first_seed) = (options.count.unwrap_or(1), options.fixed_seed().unwrap_or(seed));
-        let written: usize = [&options.prompt, &options.negative].into_iter().flatten().map(String::len).sum();
+        let written: usize = options.prompts().map(|(_, text)| text.len()).sum();
+        // Variations of one picture keep its seed, and so what its wildcards drew.
+        let variation = options.variation.flatten();
         let expanded: u64 = self.texts.iter().map(|(.., template)| template.size).sum();
         allowance.spend(combinations.saturating_mul(count), expanded.max(written as u64))?;
         let mut jobs: Vec<Job> = Vec::new();
         for combination in 0..combinations {
             for index in 0..count {
+                let step = if variation.is_some() { 0 } else { index };
+                let job = match (self.expand(&mut resolved.options, seed.wrapping_add(step), combination)?, jobs.last())
+                {
+                    (false, Some(last)) => last.clone(),
+                    _ => planner.build(&resolved)?,
+                };
                 let job =
-                    match (self.expand(&mut resolved.options, seed.wrapping_add(index), combination)?, jobs.last()) {
-                        (false, Some(last)) => last.clone(),
-                        _ => planner.build(&resolved)?,
-                    };
-                jobs.push(job.with_seed(first_seed.wrapping_add(index)));
+                    variation.iter().fold(job, |job, first| job.with_variation_seed(first.seed.wrapping_add(index)));
+                jobs.push(job.with_seed(first_seed.wrapping_add(step)));
             }
         }
         Ok(jobs)

@@ -4,8 +4,8 @@ use animaflow_job::{Config, Setting};
 use animaflow_models::{Kind, Model, catalogue};
 use animaflow_sampler::{Sampler, Scheduler};
 
-pub const COMMANDS: [&str; 10] =
-    ["/settings", "/undo", "/reset", "/hires", "/repaint", "/pick", "/open", "/save", "/help", "/quit"];
+pub const COMMANDS: [&str; 11] =
+    ["/settings", "/undo", "/reset", "/hires", "/repaint", "/vary", "/pick", "/open", "/save", "/help", "/quit"];
 
 /// The names that each option takes.
 pub struct Words(Vec<(Setting, Vec<String>)>);

@@ -91,6 +91,7 @@ fn stage_rows(metadata: Metadata) -> Vec<(String, String)> {
     for lora in &metadata.loras {
         rows.push(row("lora", described(&format!("{}:{}", lora.file.name, lora.strength), &lora.file)));
     }
+    rows.extend(metadata.regions.iter().map(|it| row("region", format!("{}, weight {}", it.shown(), it.weight))));
     for RecordedControl { file, strength, image, start, end, .. } in &metadata.controls {
         rows.push(row("control", format!("{}:{strength} with {image}, {start}..{end}", file.name)));
     }

@@ -115,14 +115,14 @@ pub fn destination(output: Option<&Path>, options: SaveOptions, job: &Job, count
     let format = options.encoding.format;
     let path = match output {
         Some(file) if !naming::is_folder(file) && count == 1 => naming::with_format(file, format)?,
-        Some(file) if !naming::is_folder(file) => naming::numbered(&naming::with_format(file, format)?, job.seed),
+        Some(file) if !naming::is_folder(file) => naming::numbered(&naming::with_format(file, format)?, job.seeds()),
         folder => {
             let subject = if options.no_metadata {
                 "picture".to_owned()
             } else {
                 naming::slug(job.without_style(job.picture_prompt()))
             };
-            folder.unwrap_or(Path::new("")).join(format!("{subject}-{}.{format}", job.seed))
+            folder.unwrap_or(Path::new("")).join(format!("{subject}-{}.{format}", job.seeds()))
         }
     };
     Ok(disk::with_own_separators(path))

@@ -8,6 +8,7 @@ use animaflow_files::naming::expand_home;
 use animaflow_files::{Blame, bad_input, did_you_mean, within};
 use animaflow_job::options::Group;
 use animaflow_job::{Job, Metadata, Options, Planner, Record, Seed, Setting, SettingSet, Wildcards, draw_seed};
+use animaflow_sampler::Variation;
 use anyhow::Result;
 
 use crate::completion::{COMMANDS, Words};
@@ -18,6 +19,7 @@ OPTIONS                    draw the last prompt again with them, as in --cfg 5
 an empty line              draw it with a new seed
 /hires [FACTOR] [OPTIONS]  enlarge and refine the last picture
 /repaint MASK [LINE]       repaint the last picture under a mask, or in X,Y,W,H, perhaps with another prompt
+/vary [STRENGTH] [OPTIONS] draw nearly the same picture; 0.1 unless you say
 [PROMPT] --detail AREA     redraw a part of the last picture; so too --mask and --outpaint
 /pick N                    go on with the Nth of the pictures of a --count
 /open FILE                 go on with a picture and its settings
@@ -43,6 +45,7 @@ struct Picture {
     path: PathBuf,
     /// If it was drawn in this session.
     seed: Option<u64>,
+    variation: Option<Variation>,
     has_settings: bool,
 }
 
@@ -97,6 +100,7 @@ impl Session {
             }
             "/hires" => Some(self.hires(&mut next, rest)?),
             "/repaint" => Some(self.repaint(&mut next, rest)?),
+            "/vary" => Some(self.vary(&mut next, rest)?),
             "/pick" => Some(next.pick(rest)?),
             "/open" => self.open(&mut next, &file_name(command, rest)?).map(|()| None)?,
             "/save" => {
@@ -134,7 +138,7 @@ impl Session {
         let mut pictures = Vec::new();
         for (job, (path, record)) in drawn {
             self.planner.remember(&path, job, record.as_ref())?;
-            pictures.push(Picture { path, seed: Some(job.seed), has_settings: true });
+            pictures.push(Picture { path, seed: Some(job.seed), variation: job.variation, has_settings: true });
         }
         if let Some(last) = pictures.last() {
             (self.now.last, self.now.pictures) = (Some(last.clone()), pictures);
@@ -217,6 +221,17 @@ impl Session {
         self.rework(state, Line::parse(rest)?.unwrap_or_default(), own)
     }
 
+    fn vary(&mut self, state: &mut State, rest: &str) -> Result<Request> {
+        if !state.last()?.has_settings {
+            bad_input!("/vary needs the picture's settings, and it has none; write a prompt, or use /repaint");
+        }
+        let is_strength = |(word, _): &(&str, &str)| !word.is_empty() && !word.starts_with('-');
+        let ((strength, rest), mut own) =
+            (Some(first_word(rest)).filter(is_strength).unwrap_or(("0.1", rest)), Options::default());
+        own.set(Setting::Variation, &format!("{}:{strength}", draw_seed()))?;
+        self.rework(state, Line::parse(rest)?.unwrap_or_default(), own)
+    }
+
     fn open(&mut self, state: &mut State, name: &str) -> Result<()> {
         let path = expand_home(name);
         codec::size(&path)?;
@@ -228,7 +243,7 @@ impl Session {
             }
             Err(error) => self.planner.observer().notice(&format!("{name}: {error:#}; the session's settings hold")),
         }
-        let last = Picture { path, seed: None, has_settings: settings.is_ok() };
+        let last = Picture { path, seed: None, variation: None, has_settings: settings.is_ok() };
         (state.pictures, state.last, state.has_moved_on) = (Vec::new(), Some(last), true);
         Ok(())
     }
@@ -294,6 +309,7 @@ impl State {
         let picked = &self.pictures[within(number, "picture", 1..=self.pictures.len()).blame_input()? - 1];
         if !self.has_moved_on || self.options.count == Some(1) {
             (self.options.seed, self.options.count) = (picked.seed.map(Seed::Fixed), Some(1));
+            self.options.variation = picked.variation.map(Some).or(self.options.variation);
         }
         (self.last, self.has_moved_on) = (Some(picked.clone()), true);
         Ok(Request::Say(format!("going on with {}", picked.path.display())))

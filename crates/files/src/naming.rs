@@ -20,7 +20,7 @@ pub fn slug(text: &str) -> String {
 }
 
 /// `night.png` and `2` give `night-2.png`.
-pub fn numbered(path: &Path, number: u64) -> PathBuf {
+pub fn numbered(path: &Path, number: impl std::fmt::Display) -> PathBuf {
     let mut name = path.file_stem().unwrap_or_default().to_owned();
     name.push(format!("-{number}."));
     name.push(path.extension().unwrap_or_default());

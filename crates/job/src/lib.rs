@@ -19,12 +19,12 @@ pub use animaflow_ops::{DeviceChoice, Precision};
 pub use config::{Config, Preference, Preferences};
 pub use input::InputPicture;
 pub use job::{
-    Base, ControlChoice, Detail, Fact, Hires, Job, LoraChoice, MAX_PASSES, Pass, Schedule, Shortcut, Start, Upscale,
-    Value,
+    Base, ControlChoice, Detail, Fact, Hires, Job, LoraChoice, MAX_PASSES, Pass, Region, Schedule, Shortcut, Start,
+    Texts, Upscale, Value, Window,
 };
 pub use metadata::{Dialect, Metadata, swarmui_tag, texts};
 pub use options::values::{Dtype, Seed, Wildcards};
 pub use options::{Options, Setting, SettingSet};
 pub use patches::Rectangle;
 pub use planner::{Planner, Resolved, draw_seed};
-pub use record::{PassKind, Record, RecordedControl, RecordedLora};
+pub use record::{PassKind, Record, RecordedControl, RecordedLora, RecordedRegion};

@@ -35,7 +35,7 @@ impl PassKind {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     /// The first format whose readers miss nothing of this record. 2 added controls and a LoRA's second strength,
-    /// and 3 all passes but a first one and its hires.
+    /// and 3 steering, and all passes but a first one and its hires.
     pub format: u32,
     pub program: String,
     /// Long option names and their values, as the command line takes them.
@@ -53,6 +53,8 @@ pub struct Record {
     /// In the order in which they were chained.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub controls: Vec<RecordedControl>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub regions: Vec<RecordedRegion>,
     /// `cpu` or `cuda`.
     pub device: String,
     /// NVIDIA's libraries that ran, such as `cuDNN 9.17.0`. They change a picture's last bits.
@@ -93,6 +95,26 @@ pub struct RecordedControl {
     pub end: f64,
 }
 
+/// It has a rectangle or a mask.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RecordedRegion {
+    /// `X,Y,W,H@WxH`, with the size of the picture that it was drawn on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rectangle: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mask: Option<RecordedFile>,
+    pub prompt: String,
+    pub weight: f64,
+}
+
+impl RecordedRegion {
+    /// For a reader.
+    pub fn shown(&self) -> String {
+        let shape = self.mask.as_ref().map(|mask| &mask.name).or(self.rectangle.as_ref());
+        format!("{}={}", shape.map_or("", String::as_str), self.prompt)
+    }
+}
+
 impl Record {
     pub const KEYWORD: &str = "animaflow";
     pub const FORMAT: u32 = 3;
@@ -128,7 +150,7 @@ impl Record {
         let job = |record: &Self| {
             let mut record = Self { earlier: Vec::new(), ..record.clone() };
             record.each_file(|file| file.name.clear());
-            (record.settings, record.files, record.loras, record.controls, record.upscales)
+            (record.settings, record.files, record.loras, record.controls, record.regions, record.upscales)
         };
         job(self) == job(other)
     }
@@ -137,7 +159,14 @@ impl Record {
         let of_controls =
             self.controls.iter_mut().flat_map(|it| [&mut it.file, &mut it.image].into_iter().chain(&mut it.mask));
         let of_loras = self.loras.iter_mut().map(|lora| &mut lora.file);
-        self.files.values_mut().chain(of_loras).chain(of_controls).chain(&mut self.upscales).for_each(change);
+        let of_regions = self.regions.iter_mut().flat_map(|region| &mut region.mask);
+        self.files
+            .values_mut()
+            .chain(of_loras)
+            .chain(of_controls)
+            .chain(of_regions)
+            .chain(&mut self.upscales)
+            .for_each(change);
     }
 
     pub fn parse(json: &str) -> Result<Self> {

@@ -38,10 +38,11 @@ impl Engine {
         let (mut verdicts, mut problems) = (HashMap::new(), Vec::new());
         let jobs = jobs.into_iter().enumerate();
         for (position, job) in jobs.flat_map(|(position, job)| job.with_earlier().map(move |job| (position, job))) {
-            let long_texts = [&job.prompt, &job.negative].map(|text| (text.len() > LONG_PROMPT).then_some(text));
+            let long_texts =
+                Vec::from_iter(job.written_texts().chain([&job.negative]).filter(|text| text.len() > LONG_PROMPT));
             let enlarged_size = job.hires.as_ref().map(|_| job.first_size());
             let files = (WeightsKey::of(job), Vec::from_iter(job.additions()));
-            let key = (files, job.attention, job.is_guided(), enlarged_size, long_texts);
+            let key = (files, job.attention, job.written_texts().count(), enlarged_size, long_texts);
             let verdict = match verdicts.get(&key) {
                 Some(known) => known,
                 None => verdicts.entry(key).or_insert(match self.check(job) {

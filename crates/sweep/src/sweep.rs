@@ -178,7 +178,7 @@ pub(crate) fn first_values(axes: &[Axis]) -> Result<Options> {
 fn combinations(options: Options, wildcards: Option<Wildcards>, files: &mut WildcardFiles) -> Result<Vec<Options>> {
     let prompts = Prompts::parse(
         &options,
-        &options,
+        SettingSet::default(),
         wildcards.filter(|it| *it == Wildcards::All).unwrap_or(Wildcards::Off),
         files,
     )?;

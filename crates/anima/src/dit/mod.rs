@@ -113,15 +113,8 @@ impl Dit {
         prompts.iter().map(|prompt| Conditioning::new(self, prompt)).collect()
     }
 
-    /// The f32 velocity under each of the first `count` prompts, which share what comes before the first cross-attention.
-    fn forward(
-        &self,
-        latent: &Tensor,
-        sinusoid: &Tensor,
-        scene: &Scene,
-        controls: &[&Control],
-        count: usize,
-    ) -> Result<Vec<Tensor>> {
+    /// The f32 velocity under each prompt. What comes before the first cross-attention is done once for them all.
+    fn forward(&self, latent: &Tensor, sinusoid: &Tensor, scene: &Scene, controls: &[&Control]) -> Result<Vec<Tensor>> {
         let Scene { grid, prompts, int8_attention, .. } = scene;
         if latent.dims() != grid.latent_shape() {
             bail!("a latent of {:?} does not fit a grid of {:?}", latent.shape(), grid.latent_shape());
@@ -142,6 +135,6 @@ impl Dit {
             }
             grid.join(&self.final_linear.forward(&stream.normed(&last)?)?.to_dtype(DType::F32)?)
         };
-        prompts[..count].iter().map(velocity).collect()
+        prompts.iter().map(velocity).collect()
     }
 }

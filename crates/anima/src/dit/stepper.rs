@@ -10,8 +10,8 @@ use super::{Dit, Prompt, Scene};
 pub struct Stepper<'a> {
     dit: &'a Dit,
     scene: Rc<Scene>,
-    /// Which of the controls were on in the last step, how many prompts it had, and the work with those.
-    replay: Option<((Vec<bool>, usize), Replay<'a>)>,
+    /// Which of the controls were on in the last step, and the work with those.
+    replay: Option<(Vec<bool>, Replay<'a>)>,
 }
 
 impl<'a> Stepper<'a> {
@@ -34,31 +34,22 @@ impl<'a> Stepper<'a> {
 
     /// The f32 velocity under each of the scene's prompts.
     pub fn velocities(&mut self, latent: &Tensor, sigma: f64) -> Result<Vec<Tensor>> {
-        self.run(latent, sigma, self.scene.prompts.len())
-    }
-
-    /// The same for the first prompt alone.
-    pub fn first_velocity(&mut self, latent: &Tensor, sigma: f64) -> Result<Vec<Tensor>> {
-        self.run(latent, sigma, 1)
-    }
-
-    fn run(&mut self, latent: &Tensor, sigma: f64, prompts: usize) -> Result<Vec<Tensor>> {
         let are_on: Vec<bool> = self.scene.controls.iter().map(|control| control.sigmas.contains(&sigma)).collect();
-        let work = (are_on, prompts);
-        let kept = self.replay.take().filter(|(last, _)| *last == work);
-        let replay = kept.unwrap_or_else(|| (work.clone(), self.record(work)));
+        let kept = self.replay.take().filter(|(were_on, _)| *were_on == are_on);
+        let replay = kept.unwrap_or_else(|| (are_on.clone(), self.record(are_on)));
         self.replay.insert(replay).1.run(&[latent.clone(), self.dit.time.sinusoid(sigma)?])
     }
 
-    fn record(&self, (are_on, prompts): (Vec<bool>, usize)) -> Replay<'a> {
+    fn record(&self, are_on: Vec<bool>) -> Replay<'a> {
         let (dit, scene) = (self.dit, self.scene.clone());
         // A token meets 14 width² weights in a block, and every other token twice.
         let (tokens, width) = (scene.grid.tokens() as f64, dit.width as f64);
-        let multiplications = (prompts * dit.blocks.len()) as f64 * tokens * width * (14.0 * width + 2.0 * tokens);
+        let multiplications =
+            (scene.prompts.len() * dit.blocks.len()) as f64 * tokens * width * (14.0 * width + 2.0 * tokens);
         dit.backend.replay(multiplications, move |inputs| {
             let controls: Vec<_> =
                 scene.controls.iter().zip(&are_on).filter(|(_, is_on)| **is_on).map(|(control, _)| control).collect();
-            dit.forward(&inputs[0], &inputs[1], &scene, &controls, prompts)
+            dit.forward(&inputs[0], &inputs[1], &scene, &controls)
         })
     }
 }

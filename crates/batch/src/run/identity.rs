@@ -61,6 +61,7 @@ impl Identifier {
                     Some(hash) => hash,
                     None => self.id(earlier)?.to_string(),
                 },
+                Value::Masked(mask, prompt) => format!("{}={prompt}", mask.file.sha256.as_deref().unwrap_or_default()),
                 Value::Picture(picture) => picture.file.sha256.clone().unwrap_or_default(),
                 // Asked for each time, since a trainer may rewrite the file between two lines of a stream.
                 Value::Lora(lora) => format!("{}:{}", self.hash(&lora.file)?, lora.strength),

@@ -29,7 +29,7 @@ impl Task {
     /// A task named after the job's prompt, seed and id.
     pub fn new(job: Job, id: JobId, origin: Origin, format: Format) -> Self {
         let name =
-            Name::after_words("", &naming::slug(job.subject()), &format!("{}-{}.{format}", job.seed, id.short()));
+            Name::after_words("", &naming::slug(job.subject()), &format!("{}-{}.{format}", job.seeds(), id.short()));
         Self { job, id, name, origin }
     }
 

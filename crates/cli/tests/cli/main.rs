@@ -16,6 +16,7 @@ mod paths;
 mod reports;
 mod settings;
 mod speed;
+mod steering;
 mod stored;
 mod support;
 mod sweep;

@@ -3,7 +3,7 @@
 use animaflow_models::{Location, Model, ModelChoice, RecordedFile};
 use animaflow_sampler::Sampler;
 
-use super::{Base, ControlChoice, Detail, Hires, Job, LoraChoice, Schedule, Start, Upscale};
+use super::{Base, ControlChoice, Detail, Hires, Job, LoraChoice, Region, Schedule, Start, Upscale};
 use crate::input::InputPicture;
 use crate::options::values::{Attention, Enlargement, StepNoise};
 use crate::options::{Setting, Stated, Written};
@@ -31,6 +31,8 @@ pub enum Value<'a> {
     /// An upscaler, with its scale if it enlarges the finished picture, or a control with its strength.
     Network(&'a Location, Option<f64>),
     Picture(&'a InputPicture),
+    /// A region's mask and its prompt.
+    Masked(&'a InputPicture, &'a str),
     /// A picture that is yet to be made, and the file that it was once saved as.
     Earlier(&'a Job, Option<&'a RecordedFile>),
 }
@@ -51,6 +53,8 @@ impl Job {
             hires,
             upscales,
             controls,
+            regions,
+            steps_before: _,
             model,
             loras,
             tagged_loras: _,
@@ -110,6 +114,11 @@ impl Job {
                 Fact::new(Setting::ControlMask, mask.as_deref().map_or(Value::Text("none".into()), Value::Picture)),
                 Fact::text(Setting::ControlRange, range),
             ]);
+        }
+        for region @ Region { shape: _, prompt, weight } in regions {
+            let written = || Value::Text(format!("{}={prompt}", region.written_shape(Some(self.first_size()))));
+            let value = region.mask().map_or_else(written, |mask| Value::Masked(mask, prompt));
+            facts.extend([Fact::new(Setting::Region, value), Fact::text(Setting::RegionWeight, weight)]);
         }
         facts.push(Fact::new(Setting::Model, Value::Model(model)));
         let ModelChoice { model: _, dit, text_encoder, vae, tokenizers, folders: _ } = model.choice();
@@ -184,6 +193,7 @@ impl<'a> Fact<'a> {
                 strength.iter().fold(file.stem(), |name, strength| format!("{name}:{strength}"))
             }
             Value::Picture(picture) => picture.file.name.clone(),
+            Value::Masked(mask, prompt) => format!("{}={prompt}", mask.file.name),
             Value::Earlier(_, file) => file.map_or(EARLIER_PASSES, |file| &file.name).to_owned(),
         }
     }
@@ -198,6 +208,7 @@ impl<'a> Fact<'a> {
             Value::Lora(lora) => format!("{lora:?}"),
             Value::Network(file, strength) => format!("{file:?}:{strength:?}"),
             Value::Picture(picture) => picture.path.display().to_string(),
+            Value::Masked(mask, prompt) => format!("{}={prompt}", mask.path.display()),
             Value::Earlier(job, _) => {
                 Vec::from_iter(job.facts().iter().map(|fact| format!("{} {}", fact.setting.name, fact.located())))
                     .join(", ")

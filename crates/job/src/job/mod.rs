@@ -4,6 +4,7 @@ mod cost;
 mod facts;
 mod passes;
 mod recording;
+mod steering;
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -18,6 +19,7 @@ use anyhow::Result;
 
 pub use self::facts::{Fact, Value};
 pub use self::passes::{Base, Detail, Hires, History, MAX_PASSES, Pass, Shortcut, Start, Upscale};
+pub use self::steering::{MAX_REGIONS, Region, Shape, Texts, Window};
 use crate::input::InputPicture;
 use crate::options::Plain;
 
@@ -47,6 +49,9 @@ pub struct Job {
     pub upscales: Vec<Upscale>,
     /// In the order in which they are chained.
     pub controls: Vec<ControlChoice>,
+    pub regions: Vec<Region>,
+    /// In a [run of `hires`](Self::hires_run), the first pass's steps, from which a prompt's schedule counts on.
+    pub steps_before: Option<usize>,
     pub model: Arc<Model>,
     /// In the order in which they are merged. Their tags have been taken out of the prompt.
     pub loras: Vec<LoraChoice>,
@@ -134,6 +139,7 @@ impl Job {
     pub fn inputs(&self) -> impl Iterator<Item = &Arc<InputPicture>> {
         self.with_earlier().flat_map(|job| {
             let own = job.start.iter().flat_map(|start| start.base.picture().into_iter().chain(&start.mask));
+            let own = own.chain(job.regions.iter().filter_map(Region::mask));
             own.chain(job.controls.iter().flat_map(|control| control.image.picture().into_iter().chain(&control.mask)))
         })
     }

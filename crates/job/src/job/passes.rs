@@ -230,7 +230,8 @@ impl Job {
         };
         let (schedule, plain) =
             (Schedule::Rule { scheduler, steps }, Plain { cfg: cfg.unwrap_or(self.cfg), ..self.plain.clone() });
-        Some(Self { width, height, denoise, schedule, start: None, hires: None, plain, ..self.clone() })
+        let steps_before = Some(self.steps());
+        Some(Self { width, height, denoise, schedule, steps_before, start: None, hires: None, plain, ..self.clone() })
     }
 
     /// Every run of the sampler, the earlier jobs' too, with how many times it is made.

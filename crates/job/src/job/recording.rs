@@ -5,7 +5,7 @@ use animaflow_models::RecordedFile;
 use super::{Base, Job};
 use crate::options::Setting;
 use crate::options::values::{Attention, Dtype};
-use crate::record::{EARLIER_PASSES, PassKind, Record, RecordedControl, RecordedLora};
+use crate::record::{EARLIER_PASSES, PassKind, Record, RecordedControl, RecordedLora, RecordedRegion};
 
 impl Job {
     /// `model_files` are by their roles, and `additions` in the order of [`Job::additions`]. `earlier` is the record of
@@ -30,6 +30,12 @@ impl Job {
             end: *control.range.end(),
         });
         let controls: Vec<_> = controls.collect();
+        let regions = self.regions.iter().map(|region| RecordedRegion {
+            rectangle: region.mask().is_none().then(|| region.written_shape(None)),
+            mask: region.mask().map(|mask| mask.file.clone()),
+            prompt: region.prompt.clone(),
+            weight: region.weight,
+        });
         let start = self.start.as_ref();
         let others = [
             (
@@ -52,6 +58,7 @@ impl Job {
             || has_a_new_shortcut
             || self.sampler.fixed_sigmas().is_some()
             || !self.upscales.is_empty()
+            || self.is_steered()
             || matches!(pass, PassKind::Outpaint | PassKind::Hires)
             || self.hires.as_ref().is_some_and(|hires| hires.tile.is_some() || pass != PassKind::Draw);
         let needs_format_2 =
@@ -65,6 +72,7 @@ impl Job {
             tagged_loras: (!loras.is_empty()).then_some(self.tagged_loras),
             loras,
             controls,
+            regions: regions.collect(),
             device: device.to_owned(),
             libraries: Vec::new(),
             pass: needs_format_3.then_some(pass),

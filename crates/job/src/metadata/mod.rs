@@ -24,10 +24,10 @@ use serde::{Serialize, Serializer};
 
 pub use self::syntax::swarmui_tag;
 pub use self::write::texts;
-use crate::job::{MAX_CONTROLS, MAX_LORAS, MAX_PASSES};
+use crate::job::{MAX_CONTROLS, MAX_LORAS, MAX_PASSES, MAX_REGIONS};
 use crate::options::values::StepNoise;
 use crate::options::{Options, Setting, Stated};
-use crate::record::{PassKind, Record, RecordedControl, RecordedLora};
+use crate::record::{PassKind, Record, RecordedControl, RecordedLora, RecordedRegion};
 
 /// A PNG's settings in this program's terms, whichever program wrote them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -48,6 +48,7 @@ pub struct Metadata {
     #[serde(skip)]
     pub tagged_loras: [usize; 2],
     pub controls: Vec<RecordedControl>,
+    pub regions: Vec<RecordedRegion>,
     pub device: Option<String>,
     /// What the PNG says and this program cannot do.
     pub unsupported: Vec<String>,
@@ -132,6 +133,7 @@ impl Metadata {
         self.unsupported.retain(|line| seen.insert(line.clone()));
         for stage in self.stages() {
             ensure!(stage.loras.len() <= MAX_LORAS, "it lists over {MAX_LORAS} LoRAs");
+            ensure!(stage.regions.len() <= MAX_REGIONS, "it lists over {MAX_REGIONS} regions");
             ensure!(stage.controls.len() <= MAX_CONTROLS, "it lists over {MAX_CONTROLS} controls");
         }
         let passes: usize = self.stages().map(|stage| 1 + stage.upscales.len()).sum();

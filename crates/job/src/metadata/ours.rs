@@ -33,6 +33,7 @@ impl Metadata {
             loras: record.loras.clone(),
             tagged_loras: migrate::tagged_loras(&record),
             controls: record.controls.clone(),
+            regions: record.regions.clone(),
             pass: record.first_pass(),
             upscales: record.upscales.clone(),
             ..Self::default()

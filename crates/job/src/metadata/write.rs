@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::parameters::{NEGATIVE, SAMPLERS, SCHEDULERS};
 use crate::options::values;
-use crate::record::Record;
+use crate::record::{Record, RecordedRegion};
 
 /// Our record and A1111's `parameters`, under their keywords. As in the WebUIs, those describe the first pass and its hires.
 pub fn texts(record: &Record) -> Result<Vec<(&'static str, String)>> {
@@ -46,6 +46,9 @@ fn parameters(record: &Record) -> String {
         .collect();
     let controls: Vec<_> =
         record.controls.iter().map(|control| format!("{}: {}", stem(&control.file.name), control.strength)).collect();
+    let regions: Vec<_> = record.regions.iter().map(RecordedRegion::shown).collect();
+    let variation = settings.remove("variation");
+    let (variation_seed, variation_strength) = variation.as_deref().and_then(|text| text.split_once(':')).unzip();
     let known = [
         ("Steps", settings.remove("steps").or(explicit_steps)),
         ("Sampler", sampler),
@@ -53,6 +56,8 @@ fn parameters(record: &Record) -> String {
         ("CFG scale", settings.remove("cfg")),
         ("Shift", settings.remove("shift")),
         ("Seed", settings.remove("seed")),
+        ("Variation seed", variation_seed.map(str::to_owned)),
+        ("Variation seed strength", variation_strength.map(str::to_owned)),
         ("Size", settings.remove("size")),
         ("Model hash", hash("dit")),
         ("Model", Some(record.model.clone())),
@@ -67,6 +72,7 @@ fn parameters(record: &Record) -> String {
         ),
         ("Mask blur", settings.remove("mask-blur").or_else(|| record.files.get("mask").map(|_| "0".to_owned()))),
         ("LLLite", (!controls.is_empty()).then(|| controls.join(", "))),
+        ("Regions", (!regions.is_empty()).then(|| regions.join("; "))),
         ("Lora hashes", (!lora_hashes.is_empty()).then(|| lora_hashes.join(", "))),
         ("RNG", Some("CPU".to_owned())),
     ];

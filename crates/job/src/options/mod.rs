@@ -2,6 +2,7 @@
 
 mod declare;
 pub mod lora_syntax;
+pub mod region;
 pub mod style;
 mod table;
 pub mod values;
@@ -9,7 +10,7 @@ mod written;
 
 use std::fmt;
 
-use animaflow_files::{BadInput, bad_input, did_you_mean, quote};
+use animaflow_files::{BadInput, Blame, bad_input, did_you_mean, quote};
 use anyhow::Result;
 
 pub use self::declare::{Group, Kind, Role, Spec, Stated};
@@ -114,6 +115,22 @@ impl Options {
     /// The width and the height, from their own settings or from `size`.
     pub fn sides(&self) -> [Option<u32>; 2] {
         [self.width.or(self.size.map(|size| size.0)), self.height.or(self.size.map(|size| size.1))]
+    }
+
+    /// The texts that the model reads, each with its setting: the prompt, the negative and the regions' prompts.
+    pub fn prompts(&self) -> impl Iterator<Item = (Setting, &String)> {
+        let own = [(Setting::Prompt, &self.prompt), (Setting::Negative, &self.negative)];
+        let regions = self.region.iter().flatten().map(|region| (Setting::Region, &region.prompt));
+        own.into_iter().filter_map(|(setting, text)| Some((setting, text.as_ref()?))).chain(regions)
+    }
+
+    /// Replaces one of [`prompts`](Self::prompts), and says whether that changed it.
+    pub fn set_prompt(&mut self, position: usize, text: &str) -> Result<bool> {
+        let regions = self.region.iter_mut().flatten().map(|region| &mut region.prompt);
+        let own = self.prompt.iter_mut().chain(&mut self.negative).chain(regions).nth(position);
+        let Some(own) = own.filter(|own| *own != text) else { return Ok(false) };
+        *own = values::prompt(text).blame_input()?;
+        Ok(true)
     }
 
     pub fn fixed_seed(&self) -> Option<u64> {

@@ -8,13 +8,14 @@
 use std::ops::{BitOr, Not, RangeInclusive};
 use std::path::PathBuf;
 
-use animaflow_sampler::{DEFAULT_SHIFT, Sampler, Scheduler};
+use animaflow_sampler::{DEFAULT_SHIFT, Sampler, Scheduler, Variation};
 
 use super::declare::Stated::{self, Always, Nowhere, Within};
 use super::declare::{Field, Group, Kind, Role, Spec, settings};
 use super::lora_syntax::NamedFile;
+use super::region::{self, GivenRegion};
 use super::style::{self, Template};
-use super::values::{self, Area, Attention, Dtype, Enlargement, HiresMode, Margins, Seed, StepNoise};
+use super::values::{self, Area, Attention, Dtype, Enlargement, HiresMode, Margins, NegativeWeights, Seed, StepNoise};
 use super::written::Written;
 
 settings! {
@@ -84,6 +85,35 @@ settings! {
     ControlRange "control-range" control_range: Vec<RangeInclusive<f64>> = values::range, (Picture, Name, Question),
         serves: &[Setting::Control], placeholder: "START..END";
 
+    /// A rectangle in pixels, or a mask, with a prompt of its own; repeat for several
+    Region "region" region: Vec<Option<GivenRegion>> = region::parse, (Steering, Text, Question),
+        aliases: &["regions"], placeholder: "X,Y,W,H=PROMPT|MASK=PROMPT";
+    /// The weight of each region, in order [default: 1]
+    RegionWeight "region-weight" region_weight: Vec<f64> = values::weight, (Steering, Number, Question),
+        serves: &[Setting::Region];
+    /// The main prompt's weight beside the regions' [default: 1]
+    BaseWeight "base-weight" base_weight: Option<f64> = values::weight, (Steering, Number, Question),
+        serves: &[Setting::Region] => base_weight = 1.0;
+    /// Make the negative work at CFG 1, as with Turbo, at this scale; 2 is usual [default: 0, off]
+    Nag "nag" nag: Option<f64> = values::weight, (Steering, Number, Question), placeholder: "SCALE" => nag = 0.0;
+    /// The most that NAG may enlarge a token's attention by [default: 2.5]
+    NagTau "nag-tau" nag_tau: Option<f64> = values::nag_tau, (Steering, Number, Question),
+        serves: &[Setting::Nag] => nag_tau = 2.5;
+    /// NAG's share in the attention, from 0 to 1 [default: 0.5]
+    NagAlpha "nag-alpha" nag_alpha: Option<f64> = values::share, (Steering, Number, Question),
+        serves: &[Setting::Nag] => nag_alpha = 0.5;
+    /// The part of sampling in which NAG is on [default: 0..1]
+    NagRange "nag-range" nag_range: Option<RangeInclusive<f64>> = values::range, (Steering, Name, Question),
+        serves: &[Setting::Nag], placeholder: "START..END" => nag_range = 0.0..=1.0;
+    /// With flip, (hat:-1) subtracts a hat [default: plain, as in stock ComfyUI]
+    NegativeWeights "negative-weights" negative_weights: Option<NegativeWeights> = values::negative_weights,
+        (Steering, Name, Question), placeholder: "plain|flip" => negative_weights = NegativeWeights::Plain;
+    /// Whether [a:b:0.5] and [a|b] change the prompt from step to step, as in Forge [default: off]
+    PromptSchedule "prompt-schedule" prompt_schedule: Option<bool> = values::switch, (Steering, Name, Question),
+        placeholder: "on|off" => prompt_schedule = false;
+    /// Nearly the same picture: turn the noise towards another seed's, as in 7:0.1; --count counts that seed up
+    Variation "variation" variation: Option<Option<Variation>> = values::variation, (Steering, Name, Repeat),
+        placeholder: "SEED:STRENGTH" => variation = None;
     /// A style, as a preset's prompt gives it: a text with {prompt} in it
     PromptTemplate "prompt-template" prompt_template: Option<Template> = style::of_prompt, (Steering, Text, Question),
         stated: Nowhere;

@@ -9,7 +9,7 @@ use animaflow_files::naming::expand_home;
 use animaflow_files::{did_you_mean, quote, within};
 use animaflow_ops::Precision;
 use animaflow_sampler::{
-    DEGREES, GAMMAS, MARGINS, SHIFTS, STEPS, Sampler, Scheduler, StepCache, WINDOWS, check_sigmas,
+    DEGREES, GAMMAS, MARGINS, SHIFTS, STEPS, Sampler, Scheduler, StepCache, Variation, WINDOWS, check_sigmas,
 };
 use anyhow::{Context, Result, bail, ensure};
 
@@ -285,6 +285,40 @@ pub fn range(text: &str) -> Result<RangeInclusive<f64>> {
     let range = share(start)?..=share(end)?;
     ensure!(!range.is_empty(), "{} ends before it starts; write it as 0..0.6", quote(text));
     Ok(range)
+}
+
+pub fn weight(text: &str) -> Result<f64> {
+    within(text, "number", 0.0..=100.0)
+}
+
+pub fn nag_tau(text: &str) -> Result<f64> {
+    within(text, "number", 0.01..=100.0)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NegativeWeights {
+    Plain,
+    Flip,
+}
+
+pub fn negative_weights(text: &str) -> Result<NegativeWeights> {
+    one_of(text, &[("plain", NegativeWeights::Plain), ("flip", NegativeWeights::Flip)])
+}
+
+/// TOML and JSON have their own words for it.
+pub fn switch(text: &str) -> Result<bool> {
+    one_of(text, &[("on", true), ("off", false), ("true", true), ("false", false)])
+}
+
+/// Strength 0 is no variation.
+pub fn variation(text: &str) -> Result<Option<Variation>> {
+    let variation = unless_none(text, |text| {
+        let parts = text.split_once(':');
+        let (seed, strength) =
+            parts.with_context(|| format!("{} is not SEED:STRENGTH; write it as 7:0.1", quote(text)))?;
+        Ok(Variation { seed: within(seed, "whole number", 0..=u64::MAX)?, strength: share(strength)? })
+    })?;
+    Ok(variation.filter(|variation| variation.strength > 0.0))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -3,11 +3,11 @@
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use animaflow_sampler::{Sampler, Scheduler};
+use animaflow_sampler::{Sampler, Scheduler, Variation};
 
 use super::lora_syntax::NamedFile;
 use super::style::Template;
-use super::values::{Area, Attention, Dtype, Enlargement, HiresMode, Margins, Seed, StepNoise};
+use super::values::{Area, Attention, Dtype, Enlargement, HiresMode, Margins, NegativeWeights, Seed, StepNoise};
 use crate::patches::Rectangle;
 
 pub trait Written {
@@ -42,6 +42,9 @@ macro_rules! written {
 written! {
     String, u32, u64, usize, f64, Scheduler, Dtype: |value| value.to_string();
     Template: |template| format!("{}{}{}", template.before, template.place, template.after);
+    bool: |is_on| if *is_on { "on" } else { "off" }.to_owned();
+    NegativeWeights: |weights| if *weights == NegativeWeights::Flip { "flip" } else { "plain" }.to_owned();
+    Variation: |variation| format!("{}:{}", variation.seed, variation.strength);
     PathBuf: |path| path.display().to_string();
     (u32, u32): |size| format!("{}x{}", size.0, size.1);
     Vec<f64>: |levels| levels.iter().map(f64::to_string).collect::<Vec<_>>().join(",");

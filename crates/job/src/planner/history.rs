@@ -150,6 +150,18 @@ impl Planner {
             settings.files.retain(|role, _| ![Setting::Image.name, Setting::Mask.name].contains(&role.as_str()));
             // A control's picture would no longer lie over the part that it was made for.
             settings.controls.retain(|_| !asked.is_on(Setting::Outpaint));
+            let is_extended = asked.is_on(Setting::Outpaint)
+                || (past.whole()..past.stages).any(|index| past.stage(index).pass == PassKind::Outpaint);
+            // Nor would the regions. They would also mix their prompts into that of a face.
+            if (is_extended || adds_edit && asked.prompt.is_some())
+                && !settings.regions.is_empty()
+                && asked.region.is_empty()
+            {
+                self.observer.notice(&format!("this pass goes without the regions of {}", past.path.display()));
+                asked.region.push(None);
+            }
+            // With a variation, `count` would give nearly the same repainting each time.
+            asked.variation = asked.variation.or(adds_edit.then_some(None));
             let replay = self.replay(source(&past, &settings, true), None, asked)?;
             return Ok((
                 replay,

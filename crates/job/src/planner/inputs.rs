@@ -1,5 +1,6 @@
 //! The pictures that jobs name, each read once however many name it.
 
+use std::collections::HashSet;
 use std::collections::hash_map::{Entry, HashMap};
 use std::path::Path;
 use std::sync::Arc;
@@ -29,6 +30,8 @@ pub struct Inputs {
     patches: HashMap<MaskAtSize, Arc<[Rectangle]>>,
     /// By an upscaler's file.
     scales: HashMap<Stamps, u32>,
+    /// The layouts of regions that have been found to cover their pictures.
+    pub checked_layouts: HashSet<String>,
 }
 
 impl Inputs {

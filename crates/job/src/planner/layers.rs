@@ -11,8 +11,18 @@ use crate::metadata::Dialect;
 use crate::options::{Kind, Options, Setting, SettingSet};
 
 /// Another program's picture that does not mention these had none of them, whatever the config adds to new pictures.
-const NOT_IN_A_REPEAT: SettingSet =
-    SettingSet::of(&[Setting::Lora, Setting::Hires, Setting::Upscaler, Setting::Control, Setting::Shift]);
+const NOT_IN_A_REPEAT: SettingSet = SettingSet::of(&[
+    Setting::Lora,
+    Setting::Hires,
+    Setting::Upscaler,
+    Setting::Control,
+    Setting::Region,
+    Setting::Nag,
+    Setting::NegativeWeights,
+    Setting::PromptSchedule,
+    Setting::Variation,
+    Setting::Shift,
+]);
 
 /// Options with every gap filled that a layer can fill. They name neither a preset nor a `from`, and their texts have
 /// their styles.

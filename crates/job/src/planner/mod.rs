@@ -7,6 +7,7 @@ mod layers;
 mod loras;
 mod passes;
 mod replay;
+mod steering;
 mod styles;
 
 use std::collections::{BTreeSet, HashMap};
@@ -14,7 +15,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use animaflow_anima::{LATENT_SCALE, prompt};
-use animaflow_files::{Blame, bad_input, quote};
+use animaflow_files::{Blame, bad_input};
 use animaflow_models::{Kind, Location, Model, ModelChoice, Observer, Part, PartOption, Silent};
 use animaflow_ops::{DeviceChoice, card_capacity};
 use animaflow_sampler::Sampler;
@@ -148,6 +149,8 @@ impl Planner {
             hires: None,
             upscales: self.inputs.upscales(&resolved.continuation.upscalers, model.library())?,
             controls: Vec::new(),
+            regions: Vec::new(),
+            steps_before: None,
             model: model.clone(),
             loras,
             tagged_loras: resolved.tagged_loras + tags,
@@ -161,6 +164,7 @@ impl Planner {
         passes::complete(&mut job, resolved, locate, &*observer)?;
         job.controls = controls::of_job(&job, options, &mut self.inputs, locate, &*observer)?;
         [Some(&job), job.hires_run().as_ref()].into_iter().flatten().try_for_each(|run| run.sigmas().map(drop))?;
+        steering::complete(&mut job, options, &mut self.inputs, &*observer)?;
         remarks(&job, resolved.given).iter().for_each(|line| observer.notice(line));
         Ok(job)
     }
@@ -241,35 +245,21 @@ fn remarks(job: &Job, given: SettingSet) -> Vec<String> {
         lines.extend(job.model.turbo_advice(job.loras.iter().map(|lora| lora.file.stem())));
     } else if given.contains(Setting::Negative)
         && !job.negative.is_empty()
+        && job.nag == 0.0
         && job.hires_run().is_none_or(|pass| !pass.is_guided())
     {
-        lines.push("at CFG 1 the negative prompt has no effect".to_owned());
+        lines.push("at CFG 1 the negative prompt has no effect, unless you give --nag 2".to_owned());
     }
-    for (setting, text) in [(Setting::Prompt, &job.prompt), (Setting::Negative, &job.negative)] {
+    let regions = job.regions.iter().map(|region| (Setting::Region, &region.prompt));
+    for (setting, text) in
+        [(Setting::Prompt, &job.prompt), (Setting::Negative, &job.negative)].into_iter().chain(regions)
+    {
         if prompt::has_stray_parenthesis(text) {
             lines.push(r"an unmatched parenthesis changes how the weights after it are read; write \( or \)".into());
         }
-        if let Some(syntax) = given.contains(setting).then(|| prompt::syntax_of_the_webuis(text)).flatten() {
-            lines.push(format!(
-                "{} means something in the WebUIs; here, as in ComfyUI, it is plain text",
-                quote(syntax)
-            ));
+        if given.contains(setting) {
+            lines.extend(steering::remarks(job, text));
         }
-    }
-    let is_unguided = || !job.is_guided() && job.hires_run().is_none_or(|run| !run.is_guided());
-    if given.contains(Setting::CfgRange) && is_unguided() {
-        lines.push("at CFG 1 cfg-range has no effect".to_owned());
-    }
-    if let Some(level) = job.coarse_until {
-        let is_coarse = [job].into_iter().chain(&job.hires_run()).any(|run| run.coarse_run().is_some());
-        if !is_coarse {
-            lines.push(format!("sampling starts below {level}, so coarse-until has no effect"));
-        } else if job.model.catalogue_name() == Some("demo") {
-            lines.push("the demo model has seen one size only, so coarse steps give a poor picture".to_owned());
-        }
-    }
-    if job.sampler.fixed_sigmas().is_some() && given.contains(Setting::Shift) {
-        lines.push(format!("{} has its own noise levels, which shift does not move", job.sampler));
     }
     if !job.sampler.is_stochastic() && given.contains(Setting::StepNoise) {
         lines.push(format!("{} adds no noise, so step-noise has no effect", job.sampler));

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use animaflow_files::naming::expand_home;
-use animaflow_files::{bad_input, quote};
+use animaflow_files::{Blame, bad_input, quote};
 use animaflow_models::{Kind, Library, Model, Observer, Part, RecordedFile, catalogue, is_called};
 use animaflow_ops::{DeviceChoice, card_capacity};
 use animaflow_sampler::Sampler;
@@ -15,8 +15,10 @@ use crate::config::Config;
 use crate::job::Start;
 use crate::metadata::{Dialect, Metadata};
 use crate::options::lora_syntax::{NamedFile, has_tags};
-use crate::options::values::StepNoise;
+use crate::options::region::{GivenRegion, GivenShape};
+use crate::options::values::{self, StepNoise};
 use crate::options::{Options, Setting, SettingSet};
+use crate::record::RecordedRegion;
 
 /// One stage of a picture.
 pub struct Source {
@@ -88,6 +90,9 @@ impl Replay {
         }
         let controls = self.controls(job, library)?;
         job.fill(&controls, SettingSet::default());
+        if job.region.is_empty() {
+            job.fill(&self.regions()?, SettingSet::default());
+        }
         if !job.lora.is_empty() {
             return Ok(0);
         }
@@ -181,6 +186,25 @@ impl Replay {
                 options.control_mask.push(mask.transpose()?.flatten());
             }
             options.set(Setting::ControlRange, &format!("{}..{}", control.start, control.end))?;
+        }
+        Ok(options)
+    }
+
+    fn regions(&self) -> Result<Options> {
+        let mut options = Options::default();
+        for RecordedRegion { rectangle, mask, prompt, weight } in &self.metadata.regions {
+            let mask = mask.as_ref().map(|mask| self.find_input(Setting::Region, mask, Setting::Region)).transpose()?;
+            // A rectangle that is none must not be taken for a path.
+            let shape = match (mask, rectangle.as_deref().map(GivenShape::parse)) {
+                (Some(path), _) => GivenShape::Mask(path),
+                (None, Some(Ok(shape @ GivenShape::Rectangle(..)))) => shape,
+                _ => bad_input!(
+                    "{} has a region with no shape; give --region anew, or --region none",
+                    self.picture.display()
+                ),
+            };
+            options.region.push(Some(GivenRegion { shape, prompt: values::prompt(prompt).blame_input()? }));
+            options.set(Setting::RegionWeight, &weight.to_string())?;
         }
         Ok(options)
     }

@@ -12,6 +12,7 @@ use serde::Serialize;
 use super::Engine;
 use super::field::{GuidedField, Progress};
 use super::networks::Loaded;
+use super::prompts::{Encoded, Prompts};
 
 const SIGMA: f64 = 0.7;
 
@@ -37,17 +38,21 @@ impl Engine {
     fn time(&mut self, job: &Job, runs: usize) -> Result<Benchmark> {
         let observer = self.observer.clone();
         let checkpoint = self.open(job)?.checkpoint;
-        let prompts = checkpoint.tokenize(job, &Silent)?;
         let start = Instant::now();
         let (backend, build) = self.load(job, &checkpoint)?;
         let (_, dtype) = self.backends.for_pictures(job.dtype, &checkpoint.dit);
         let Loaded { text, dit, decoder } =
             self.networks.load(&checkpoint, build, &backend, &self.backends.for_text())?;
         let load_s = start.elapsed().as_secs_f64();
-        let contexts = prompts.iter().map(|tokens| text.context(tokens)).collect::<Result<Vec<_>>>()?;
+        let encoded = Encoded::new(job, &checkpoint, text)?;
         let progress = Progress::start(job, &Silent)?;
-        let mut field =
-            GuidedField::new(dit, job, &contexts, self.controls.embed(job, None, None, &backend)?, &progress)?;
+        let mut field = GuidedField::new(
+            dit,
+            job,
+            Prompts::new(job, &encoded, None)?,
+            self.controls.embed(job, None, None, &backend)?,
+            &progress,
+        )?;
         let latent = Noise::new(job.seed).draw(&field.latent_shape(), backend.device())?;
         let warm_ups = if backend.device().is_cpu() { 1 } else { 3 };
 

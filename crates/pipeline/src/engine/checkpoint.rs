@@ -74,11 +74,14 @@ impl Checkpoint {
         roles.map(|(role, file)| (role, file.start_hashing(false))).collect()
     }
 
-    /// The prompt and, under guidance, the negative.
-    pub fn tokenize(&self, job: &Job, observer: &dyn Observer) -> Result<Vec<Tokens>> {
-        let texts = [Some(&job.prompt), job.is_guided().then_some(&job.negative)];
-        let encode = |text: &String| {
-            let tokens = self.tokenizers.encode(text).blame_input()?;
+    pub fn tokenize(&self, text: &str) -> Result<Tokens> {
+        self.tokenizers.encode(text).blame_input()
+    }
+
+    /// Refuses a text that is too long, and names the words that the model does not know.
+    pub fn check_texts(&self, job: &Job, observer: &dyn Observer) -> Result<()> {
+        for text in &job.texts()?.distinct {
+            self.tokenize(text)?;
             let unknown = self.tokenizers.unknown_words(text)?;
             if !unknown.is_empty() {
                 let name = job.model.name();
@@ -87,9 +90,8 @@ impl Checkpoint {
                     observer.notice(&format!("{name} knows: {}", known.join(" ")));
                 }
             }
-            Ok(tokens)
-        };
-        texts.into_iter().flatten().map(encode).collect()
+        }
+        Ok(())
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use animaflow_anima::vae::{self, Encoder, STRIP_PIXELS};
 use animaflow_job::Job;
-use animaflow_models::{Event, Silent};
+use animaflow_models::Event;
 use animaflow_sampler::{Field, Noise, Velocity};
 use anyhow::{Context, Result, ensure};
 use candle_core::{Device, Tensor};
@@ -12,6 +12,7 @@ use image::RgbImage;
 
 use super::field::{GuidedField, Progress, ensure_finite};
 use super::networks::Loaded;
+use super::prompts::{Encoded, Prompts};
 use super::sampling::{StartLatent, sample, with_shortcuts};
 use super::{Engine, JobFiles};
 use crate::canvas::Canvas;
@@ -45,18 +46,20 @@ impl Engine {
         };
         let start = canvas.map(encode).transpose()?;
         observer.event(Event::Stage("reading the prompt"));
-        let contexts =
-            checkpoint.tokenize(job, &Silent)?.iter().map(|tokens| text.context(tokens)).collect::<Result<Vec<_>>>()?;
+        let encoded = Encoded::new(job, checkpoint, text)?;
+        let window = canvas.and_then(|canvas| canvas.inpainting.as_ref()).map(|part| (part.window, part.whole));
         let progress = Progress::start(job, &*observer)?;
         let field_of = |run: &Job| {
             let controls = self.controls.embed(run, canvas, files.earlier_picture.as_ref(), &backend)?;
-            anyhow::Ok(GuidedField::new(dit, run, &contexts, controls, &progress)?)
+            anyhow::Ok(GuidedField::new(dit, run, Prompts::new(run, &encoded, window)?, controls, &progress)?)
         };
         let (mut full, mut coarse) = (field_of(job)?, job.coarse_run().as_ref().map(field_of).transpose()?);
         files.ensure_unchanged()?;
         let encode_s = lap();
 
-        let noise = Noise::new(job.seed).draw(&full.latent_shape(), backend.device())?;
+        let noise = Noise::new(job.seed).draw(&full.latent_shape(), &Device::Cpu)?;
+        let noise = job.variation.iter().try_fold(noise, |noise, variation| variation.apply(&noise))?;
+        let noise = noise.to_device(backend.device())?;
         let mut steps = Vec::new();
         let mut watch = |x: &Tensor, sigma: f64, velocity: &Velocity| {
             if let Some(show) = &self.previewer {

@@ -8,6 +8,8 @@ use animaflow_models::{Event, Observer};
 use animaflow_sampler::{Field, Velocity};
 use candle_core::{Result, Tensor, bail};
 
+use super::prompts::{Choice, Prompts};
+
 /// The evaluations of one run, which its coarse field and its full one count together.
 pub struct Progress<'a> {
     observer: &'a dyn Observer,
@@ -34,6 +36,9 @@ impl<'a> Progress<'a> {
 
 pub struct GuidedField<'a> {
     stepper: Stepper<'a>,
+    prompts: Prompts<'a>,
+    /// What the stepper has now.
+    chosen: Option<Choice<'a>>,
     cfg: f64,
     progress: &'a Progress<'a>,
 }
@@ -42,13 +47,13 @@ impl<'a> GuidedField<'a> {
     pub fn new(
         dit: &'a Dit,
         job: &Job,
-        contexts: &[Tensor],
+        prompts: Prompts<'a>,
         controls: Vec<Control>,
         progress: &'a Progress<'a>,
     ) -> Result<Self> {
         let int8_attention = job.attention.is_int8(dit.has_int8());
-        let scene = Scene { controls, int8_attention, ..dit.scene(job.latent_size(), contexts)? };
-        Ok(Self { stepper: Stepper::new(dit, scene), cfg: job.cfg, progress })
+        let scene = Scene { controls, int8_attention, ..dit.scene(job.latent_size(), &[])? };
+        Ok(Self { stepper: Stepper::new(dit, scene), prompts, chosen: None, cfg: job.cfg, progress })
     }
 
     pub fn latent_shape(&self) -> [usize; 3] {
@@ -57,8 +62,11 @@ impl<'a> GuidedField<'a> {
 
     fn evaluate(&mut self, x: &Tensor, sigma: f64, is_guided: bool) -> Result<Velocity> {
         self.progress.observer.ensure_not_cancelled().map_err(candle_core::Error::wrap)?;
-        let velocities =
-            if is_guided { self.stepper.velocities(x, sigma) } else { self.stepper.first_velocity(x, sigma) }?;
+        let choice = self.prompts.choice(self.progress.done(), sigma, is_guided && self.cfg != 1.0);
+        if self.chosen.replace(choice) != Some(choice) {
+            self.stepper.set_prompts(&self.prompts.of(choice))?;
+        }
+        let velocities = self.stepper.velocities(x, sigma)?;
         let conditional = velocities[0].clone();
         let guidance = velocities.get(1).map(|negative| (&conditional - negative)? * (self.cfg - 1.0)).transpose()?;
         // The one wait for the device, between steps: a ruined run stops at once, and the progress shown is true.

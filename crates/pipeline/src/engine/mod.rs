@@ -9,6 +9,7 @@ mod draw;
 mod field;
 mod networks;
 mod passes;
+mod prompts;
 mod sampling;
 mod text;
 mod upscale;
@@ -134,7 +135,7 @@ impl Engine {
             .clone();
         self.controls.open(job, &checkpoint, observer)?;
         for pass in [job].into_iter().chain(&job.hires_run()) {
-            checkpoint.tokenize(pass, observer)?;
+            checkpoint.check_texts(pass, observer)?;
         }
         let mut others: Vec<_> = self.controls.files().cloned().collect();
         if let Some(upscaler) = job.hires.as_ref().and_then(|hires| hires.upscaler.as_ref()) {

@@ -7,4 +7,5 @@ mod kit;
 mod loras;
 mod prompts;
 mod shortcuts;
+mod steering;
 mod synth;

@@ -20,5 +20,6 @@ mod machine;
 mod passes;
 mod records;
 mod replays;
+mod steering;
 mod studio;
 mod styles;
