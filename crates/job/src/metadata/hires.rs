@@ -27,7 +27,7 @@ impl Metadata {
         files.retain(|role, _| Setting::find(role).is_some_and(|role| Options::PLACES.contains(role)));
         let (model, loras, controls) = (self.model.clone(), self.loras.clone(), self.controls.clone());
         let options = self.options.without(of_hires | of_start | dropped);
-        Self { options, files, model, loras, controls, ..Self::default() }
+        Self { options, files, model, loras, controls, regions: self.regions.clone(), ..Self::default() }
     }
 
     /// Adds a pass, with `steps` and `denoise` of its own, that enlarges a picture of `size` by `factor` to `new_size`.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use animaflow_anima::prompt;
+use animaflow_anima::{Scheduled, prompt};
 use animaflow_files::quote;
 use animaflow_models::RecordedFile;
 use animaflow_sampler::Scheduler;
@@ -111,6 +111,12 @@ impl<'a> Parsed<'a> {
         metadata.tagged_loras = [metadata.loras.len(); 2];
         self.read_files(metadata);
         self.read_sampling(metadata);
+        if let (Some(seed), Some(strength)) =
+            (self.pairs.get("Variation seed"), self.pairs.get("Variation seed strength"))
+        {
+            metadata.set(Setting::Variation, &format!("{seed}:{strength}"));
+            self.pairs.retain(|key, _| !key.starts_with("Variation seed"));
+        }
         let hires = self.take_hires();
         self.read_start(metadata, hires.is_some(), is_ours);
         match self.pairs.remove("RNG").map(|generator| generator.to_lowercase()).as_deref() {
@@ -133,7 +139,10 @@ impl<'a> Parsed<'a> {
             metadata.doubt_step_noise();
         }
         for text in [&self.prompt, &self.negative].into_iter().filter(|_| !is_ours) {
-            metadata.name_syntax(prompt::syntax_of_the_webuis(text).filter(|_| !is_comfyui));
+            let scheduled = Scheduled::parse(text).ok().filter(|scheduled| !is_comfyui && scheduled.has_forms());
+            metadata.options.prompt_schedule = metadata.options.prompt_schedule.or(scheduled.as_ref().map(|_| true));
+            let rest = scheduled.map_or_else(|| text.clone(), |scheduled| scheduled.without_schedule());
+            metadata.name_syntax(prompt::syntax_of_the_webuis(&rest).filter(|_| !is_comfyui));
             metadata.name_syntax(swarmui_tag(text));
             metadata.name_embeddings(text);
         }

@@ -93,7 +93,8 @@ fn loras_without_a_tag_are_listed_or_named() {
 #[test]
 fn prompt_syntax_of_the_webuis_is_named() {
     for (prompt, named) in [
-        ("a [cat:dog:0.5]", Some("[cat:dog:0.5]")),
+        ("a [cat:dog:0.5]", None),
+        ("a [cat:[dog]:0.5]", Some("[dog]")),
         ("[dim] cat", Some("[dim]")),
         ("cat BREAK dog", Some("BREAK")),
         (r"a \[cat\] and BREAKFAST", None),

@@ -18,6 +18,7 @@ mod loras;
 #[path = "../../../models/tests/models/support.rs"]
 mod machine;
 mod passes;
+mod plugins;
 mod records;
 mod replays;
 mod steering;

@@ -9,6 +9,7 @@ mod pictures;
 mod prompts;
 mod reader;
 mod sizes;
+mod steering;
 
 use std::collections::BTreeSet;
 
@@ -81,6 +82,7 @@ fn passes<'a>(
         let mut reader = Reader::new(last, first.as_ref().unwrap_or(beside), understood);
         if last.is_sampler() {
             reader.sampling();
+            reader.steering();
             let text_encoders = reader.prompts();
             reader.model(&text_encoders);
             reader.file(

@@ -22,6 +22,8 @@ pub enum Meaning {
     /// Adds these LoRAs, each with its strength for the model and for the text encoder.
     Loras(fn(At) -> Option<Vec<Lora>>),
     Control,
+    /// It steers the model, or draws a mask for a node that does.
+    Steers,
     /// The text is in `text` or, once wildcards have been filled in, in `populated_text`.
     EncodesText,
     EmptyLatent,
@@ -130,6 +132,11 @@ const NODES: &[(&[&str], &str, Meaning)] = &[
     (&["Lora Loader (LoraManager)"], "", Loras(managed_loras)),
     (&["AnimaMultiLoraLoader"], "lora_list_json", Loras(listed_loras)),
     (&["AnimaLLLiteApply", "AnimaLLLiteApply_sdscripts"], "strength start_percent end_percent", Control),
+    (&["CLIPNegPip", "AttentionCouplePPM"], "", Steers),
+    (&["AnimaNormalizedAttentionGuidance"],
+     "scale tau alpha start_percent end_percent only_anima optimize_outside_range", Steers),
+    (&["SolidMask"], "value width height", Steers),
+    (&["MaskComposite"], "x y operation", Steers),
     (&["CLIPTextEncode"], "text", EncodesText),
     (&["ImpactWildcardEncode"], "wildcard_text populated_text mode", EncodesText),
 

@@ -63,7 +63,7 @@ impl<'a> Reader<'a, '_> {
     pub fn input_picture(&mut self, taker: At<'a>, input: &str) -> Option<RecordedFile> {
         let history = sizes::history(taker.source(input)?);
         if !history[1..].iter().all(|at| matches!(at.meaning(), Some(Meaning::Resizes | Meaning::Masks)))
-            || history[0].meaning().is_none()
+            || matches!(history[0].meaning(), None | Some(Meaning::Steers))
         {
             // The user has to bring the finished picture, so it does not matter how it was scaled on its way.
             self.understood.extend(history[history.len() - 1].ancestry().iter().filter(is_resizer).map(|at| at.id));

@@ -8,7 +8,7 @@ use crate::options::Setting;
 impl<'a> Reader<'a, '_> {
     /// Gives the nodes that the text encoder comes through, for the prompt and for a negative that counts.
     pub fn prompts(&mut self) -> [Vec<At<'a>>; 2] {
-        let is_guided = self.metadata.options.cfg != Some(1.0);
+        let is_guided = self.metadata.options.cfg != Some(1.0) || self.metadata.options.nag > Some(0.0);
         let prompt = self.prompt(Setting::Prompt, &["positive", "conditioning"], true);
         let negative = self.prompt(Setting::Negative, &["negative"], is_guided);
         let [loader, other] = [&prompt, &negative].map(|chain| chain.last().copied().filter(|at| at.has("clip_name")));
@@ -31,7 +31,7 @@ impl<'a> Reader<'a, '_> {
         encoder.map_or(Vec::new(), |at| at.chain(&["clip"]))
     }
 
-    fn text_of(&mut self, encoder: At) -> Option<String> {
+    pub fn text_of(&mut self, encoder: At) -> Option<String> {
         let is_impacts = encoder.has("populated_text");
         let (text, tags) =
             self.metadata.take_tags(&encoder.text(if is_impacts { "populated_text" } else { "text" })?);
