@@ -92,6 +92,58 @@ fn a_negative_prompt_takes_its_colour_away() {
     assert!(free >= 4 && forbidden <= free / 4);
 }
 
+/// How many of 32 pictures pass the check.
+fn steered(prompt: &str, options: &[&str], check: impl Fn(&RgbImage) -> bool) -> usize {
+    let pictures = generate(prompt, &[options, &["--seed=0", "--count=32", "--steps=12"]].concat());
+    let count = pictures.iter().filter(|picture| check(picture)).count();
+    println!("{count} of 32 for {prompt:?} with {options:?}");
+    count
+}
+
+#[test]
+#[ignore = "draws 64 pictures"]
+fn regions_put_each_figure_in_its_half() {
+    let is_placed = |picture: &RgbImage| {
+        let mut found = Vec::from_iter(figures(picture).iter().map(|it| (it.colour, it.shape, it.centre[0] < 64.0)));
+        found.sort();
+        found == [("blue", Some("star"), false), ("red", Some("heart"), true)]
+    };
+    let halves = ["--region=0,0,64,128=a red heart", "--region=64,0,64,128=a blue star"];
+    let [free, placed] = [&[][..], &halves].map(|options| steered("a red heart and a blue star", options, is_placed));
+    assert!(placed >= free + 8);
+}
+
+#[test]
+#[ignore = "draws 64 pictures"]
+fn nag_takes_a_colour_away_at_cfg_1() {
+    let with_red = |options: &[&str]| {
+        let is_red = |picture: &RgbImage| figures(picture).iter().any(|figure| figure.colour == "red");
+        steered("a circle", &[options, &["--cfg=1", "--negative=red"]].concat(), is_red)
+    };
+    let free = with_red(&[]);
+    assert!(free >= 4 && with_red(&["--nag=2"]) <= free / 4);
+}
+
+#[test]
+#[ignore = "draws 96 pictures"]
+fn a_small_variation_keeps_the_layout() {
+    let centres = |more: &str| {
+        let centre = |seed: usize| {
+            let (seed, variation) = (format!("--seed={seed}"), format!("--variation={}:{more}", seed + 1000));
+            let picture = &generate("a red heart at sunset", &[&seed, &variation, "--steps=12"])[0];
+            figures(picture).first().map_or([f32::NAN; 2], |figure| figure.centre)
+        };
+        Vec::from_iter((0..32).map(centre))
+    };
+    let own = centres("0");
+    let [small, whole] = ["0.1", "1"].map(|strength| {
+        let kept = centres(strength).iter().zip(&own).filter(|(a, b)| (a[0] - b[0]).hypot(a[1] - b[1]) < 16.0).count();
+        println!("at strength {strength}, {kept} of 32 hearts stay within 16 pixels");
+        kept
+    });
+    assert!(small >= 20 && whole <= small / 2);
+}
+
 #[test]
 fn seeds_place_a_figure_differently() {
     let pictures = generate("a red circle at sunset", &["--seed=0", "--count=8"]);

@@ -23,7 +23,8 @@ fn a_prompt_file_and_a_sweep_draw_what_the_flags_do() {
     let sandbox = Sandbox::new();
     let steering = "--region '0,0,16,16=a heart, red' --region '16,0,16,16=a star' --negative blue --cfg 1";
     sandbox.run(&words(&format!("generate 'a circle' {TINY} {steering} --nag 2 -o a.png")));
-    sandbox.write("prompts.txt", format!("a circle {} --nag 2 --output a\n", steering.replace("a star", "a {star|star}")));
+    sandbox
+        .write("prompts.txt", format!("a circle {} --nag 2 --output a\n", steering.replace("a star", "a {star|star}")));
     sandbox.run(&words(&format!("batch prompts.txt {TINY} -o batch")));
     assert!(sandbox.pixels("batch/a.png") == sandbox.pixels("a.png"));
 
