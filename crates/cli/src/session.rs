@@ -189,7 +189,11 @@ impl Session {
         let (last, said) = (state.last()?, self.planner.config().with_preset(line.options)?.or(&own));
         let path = Some(Some(last.path.clone()));
         let beneath = match last.has_settings {
-            true => Options { from: path, ..state.places() },
+            // The session's style is for a new prompt. The picture's own has it already.
+            true => {
+                let prompt_template = state.options.prompt_template.clone().filter(|_| said.prompt.is_some());
+                Options { from: path, prompt_template, ..state.places() }
+            }
             false => {
                 let texts = SettingSet::of(&[Setting::Prompt, Setting::Negative, Setting::Seed]);
                 let kept = state.options.only(texts | SettingSet::matching(|setting| setting.group != Group::Picture));

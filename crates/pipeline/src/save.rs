@@ -43,7 +43,9 @@ impl SaveOptions {
 
     /// Finds, before the picture is made, what would keep it from being written in this format.
     pub fn check(self, job: &Job, format: Format) -> Result<()> {
-        let own: usize = job.with_earlier().map(|job| job.prompt.len() + job.negative.len()).sum();
+        let text_bytes =
+            |job: &Job| job.regions.iter().fold(job.prompt.len() + job.negative.len(), |sum, it| sum + it.prompt.len());
+        let own: usize = job.with_earlier().map(text_bytes).sum();
         let recorded =
             job.with_earlier().filter_map(Job::history).flat_map(|history| serde_json::to_vec(&*history.record));
         let before = recorded.map(|json| json.len()).sum::<usize>() + RECORD_BYTES * (job.with_earlier().count() - 1);

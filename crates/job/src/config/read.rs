@@ -139,7 +139,12 @@ impl Config {
         ensure!(!is_of_one_picture, "{} belongs to one picture; give it on the command line", setting.name);
         for text in setting.values_of_list(texts)? {
             let is_path = setting.is_path() || setting == Setting::Sampler && values::names_a_plan_file(&text);
-            options.set(setting, &if is_path { self.anchored(text) } else { text })?;
+            let text = match text.split_once('=').filter(|_| setting == Setting::Region) {
+                Some((shape, prompt)) => format!("{}={prompt}", self.anchored(shape.trim().to_owned())),
+                None if is_path => self.anchored(text),
+                None => text,
+            };
+            options.set(setting, &text)?;
         }
         self.file_lines.extend(setting.is_path().then(|| (setting, options.texts(setting), line)));
         self.with_preset(options.clone()).map(|_| (setting, options))
