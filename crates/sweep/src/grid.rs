@@ -46,9 +46,17 @@ impl Grid {
             pinned.dtype = PRECISIONS.into_iter().find(|dtype| types.contains(dtype));
         }
         let has_later_pass = base.image.is_some() || base.hires.is_some();
+        let config = planner.config();
+        let has_style = |axis: &Axis, index| {
+            let preset = axis.options(index).and_then(|options| config.with_preset(options));
+            preset.is_ok_and(|preset| preset.prompt_template.is_some() || preset.negative_template.is_some())
+        };
         let role = |axis: &Axis| match axis.target {
             Target::Setting(setting) if pinned.given().contains(setting) => Role::Method,
             Target::Strength if !pinned.lora.is_empty() => Role::Method,
+            Target::Setting(Setting::Preset) if (0..axis.values.len()).any(|index| has_style(axis, index)) => {
+                Role::Question
+            }
             Target::Setting(Setting::Shift) if has_later_pass => Role::Question,
             Target::Setting(setting) => setting.role,
             Target::Methods => Role::Method,

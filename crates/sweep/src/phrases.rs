@@ -1,7 +1,7 @@
 //! `--replace`: other texts in the place of a phrase.
 
 use animaflow_files::{bad_input, quote};
-use animaflow_job::{Options, Resolved, Setting};
+use animaflow_job::{Options, Resolved};
 use animaflow_models::Observer;
 use anyhow::Result;
 
@@ -14,7 +14,7 @@ pub struct Phrase<'a> {
 impl<'a> Phrase<'a> {
     /// Finds how the phrase stands in the prompts of a whole sweep.
     pub fn in_all(text: &'a str, cells: &[Resolved], observer: &dyn Observer) -> Result<Self> {
-        let texts = || cells.iter().flat_map(|cell| cell.options.prompt.iter().chain(&cell.options.negative));
+        let texts = || cells.iter().flat_map(|cell| cell.options.prompts().map(|(_, text)| text));
         let mut readings = [true, false].map(|is_whole| Self { text, is_whole }).into_iter();
         let Some(phrase) = readings.find(|phrase| texts().any(|text| phrase.find(text, 0).is_some())) else {
             bad_input!("replace: {} is in no prompt or negative; write it as it stands there", quote(text))
@@ -40,8 +40,8 @@ fn continues_a_word(letter: char) -> bool {
 
 /// In one pass, so that what one axis puts in is not replaced by another.
 pub fn replace(options: &mut Options, swaps: &[(&Phrase, &str)]) -> Result<()> {
-    for setting in [Setting::Prompt, Setting::Negative].into_iter().filter(|_| !swaps.is_empty()) {
-        let Some(old) = &options.texts(setting).pop() else { continue };
+    let texts = Vec::from_iter(options.prompts().filter(|_| !swaps.is_empty()).map(|(_, text)| text.clone()));
+    for (position, old) in texts.iter().enumerate() {
         let (mut new, mut done) = (String::new(), 0);
         let next = |start| {
             let matches = swaps.iter().filter_map(|swap| Some((swap.0.find(old, start)?, swap)));
@@ -52,7 +52,7 @@ pub fn replace(options: &mut Options, swaps: &[(&Phrase, &str)]) -> Result<()> {
             done = at + phrase.text.len();
         }
         new.push_str(&old[done..]);
-        options.set(setting, &new)?;
+        options.set_prompt(position, &new)?;
     }
     Ok(())
 }

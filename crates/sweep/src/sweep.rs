@@ -92,7 +92,7 @@ impl Sweep {
     pub(crate) fn with_combinations(mut self) -> Result<Self> {
         let mut files = WildcardFiles::new(&self.wildcard_folders);
         for axis in self.axes.iter_mut().filter(|_| self.wildcards == Some(Wildcards::All)) {
-            if let Target::Setting(setting @ (Setting::Prompt | Setting::Negative)) = axis.target {
+            if let Target::Setting(setting @ (Setting::Prompt | Setting::Negative | Setting::Region)) = axis.target {
                 let each =
                     (0..axis.values.len()).map(|index| combinations(axis.options(index)?, self.wildcards, &mut files));
                 axis.values =

@@ -50,3 +50,14 @@ fn vary_draws_the_last_picture_with_a_new_variation() {
         assert_eq!(varied, settings(0));
     }
 }
+
+#[test]
+fn a_sweep_compares_styles_without_references_and_replaces_within_regions() {
+    let sandbox = Sandbox::new();
+    sandbox.configure("[presets.dusk]\nprompt = '{prompt} at dusk'\n");
+    let axes = "--preset none,dusk --region '0,0,16,16=a red heart' --replace red --with blue";
+    sandbox.run(&words(&format!("sweep 'a circle' {TINY} {axes} -o sweep")));
+    let rows = sandbox.table("sweep/results.csv");
+    assert_eq!((rows.len(), sandbox.list("sweep/pictures").len()), (4, 4));
+    assert!(rows.iter().any(|row| row["prompt"] == "a circle at dusk" && row["region"] == "0,0,16,16=a blue heart"));
+}
