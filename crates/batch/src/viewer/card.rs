@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use animaflow_files::codec;
 use animaflow_job::options::Kind;
-use animaflow_job::{Job, Metadata, RecordedControl, Setting};
+use animaflow_job::{Job, Metadata, RecordedControl, RecordedRegion, Setting};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
@@ -151,6 +151,9 @@ fn columns_of(metadata: &Metadata) -> (Vec<(Setting, String)>, String) {
         (Setting::ControlMask.name, each(|it| it.mask.as_ref().map_or("none", |mask| &mask.name).to_owned())),
         (Setting::ControlRange.name, each(|it| format!("{}..{}", it.start, it.end))),
     ]);
+    let each = |cell: fn(&RecordedRegion) -> String| Vec::from_iter(metadata.regions.iter().map(cell)).join(" + ");
+    said.insert(Setting::Region.name, each(RecordedRegion::shown));
+    said.insert(Setting::RegionWeight.name, each(|it| it.weight.to_string()));
     let columns = Job::column_settings().filter_map(|setting| Some((setting, said.remove(setting.name)?))).collect();
     let other = said.iter().map(|(name, value)| format!("{name} {value}")).chain(metadata.unsupported.clone());
     (columns, Vec::from_iter(other).join(", "))
