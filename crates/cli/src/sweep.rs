@@ -23,7 +23,7 @@ pub struct Args {
     /// A prompt file as `batch` reads it, whose lines become an axis
     #[arg(long, value_name = "FILE", help_heading = "Axes")]
     prompts: Option<PathBuf>,
-    /// A TOML file of settings and axes, or table1, table2, guided or on-demo; later files and options overrule it
+    /// A TOML file of settings and axes, or table1, table2, guided, speedups or on-demo; later files and options overrule it
     #[arg(long, value_name = "FILE")]
     config: Vec<PathBuf>,
     /// The folder of the pictures and results; it keeps the sweep, so -o alone makes what it lacks

@@ -16,10 +16,11 @@ use crate::sweep::Sweep;
 const FORMAT: u32 = 1;
 const MOST_MIB: u64 = 256;
 const METHOD_FORM: &str = "write each method as a table with a name, under the line [[method]]";
-const BUILT_IN: [(&str, &str); 4] = [
+const BUILT_IN: [(&str, &str); 5] = [
     ("table1", include_str!("../../../configs/table1.toml")),
     ("table2", include_str!("../../../configs/table2.toml")),
     ("guided", include_str!("../../../configs/guided.toml")),
+    ("speedups", include_str!("../../../configs/speedups.toml")),
     ("on-demo", include_str!("../../../configs/on-demo.toml")),
 ];
 

@@ -75,7 +75,7 @@ impl Reference {
         let mut options = resolved.options.without(SettingSet::matching(is_dropped));
         options.set(Setting::Sampler, sampler)?;
         options.set(Setting::Steps, steps)?;
-        if job.dtype.int8_layers().is_some() {
+        if pinned.dtype.or(options.dtype).is_some_and(|dtype| dtype.int8_layers().is_some()) {
             options.set(Setting::Attention, "exact")?;
         }
         options.hires_steps = options.steps.filter(|_| job.hires.is_some());

@@ -3,6 +3,7 @@ use std::sync::Arc;
 
 use animaflow_batch::run::Shard;
 use animaflow_files::is_bad_input;
+use animaflow_job::options::values::Attention;
 use animaflow_job::{Job, Planner, Setting};
 use animaflow_models::Silent;
 use anyhow::Result;
@@ -159,4 +160,23 @@ fn methods_are_one_axis_and_share_a_reference_of_the_most_exact_type() {
     let order = work(&plan, |job| format!("{} {} {}", job.dtype, job.steps(), job.step_cache));
     assert_eq!(order, ["*auto 96 0", "auto 4 0", "auto 8 0", "auto 30 0", "int8 9 3"]);
     assert_eq!(plan.dimensions[0].labels, ["plain", "plain", "lossy", "stock"]);
+}
+
+#[test]
+fn no_speed_up_reaches_the_reference() {
+    let settings = |sweep: Sweep| {
+        let plan = sweep.plan(DRAWN, Planner::new(Arc::new(Silent))).unwrap();
+        let references = plan.items.iter().filter(|item| item.cell.is_none()).map(|item| &item.job);
+        let lossy = |job: &Job| (job.dtype.to_string(), job.attention, job.step_cache, job.dit_passes().unwrap());
+        references.map(lossy).collect::<Vec<_>>()
+    };
+    let one_pair = [("model", "demo"), ("prompt", "a"), ("seed", "1"), ("cfg", "4")];
+    let with = |more: &[(&'static str, &str)]| flags(&[&one_pair[..], more].concat());
+    // 96 steps, each guided and at the full size.
+    let exact = |dtype: &str, attention| [(dtype.to_owned(), attention, 0, 192.0)];
+    let speedups = with(&[]).or(Sweep::from_config(Path::new("speedups")).unwrap()).unwrap();
+    assert_eq!(settings(speedups), exact("auto", Attention::Exact));
+    let draft = [("preset", "draft,fast"), ("step-cache", "4")];
+    assert_eq!(settings(with(&[draft[0], draft[1], ("dtype", "f32,int8-all")])), exact("f32", Attention::Auto));
+    assert_eq!(settings(with(&[draft[0], ("dtype", "int8,int8-all")])), exact("int8", Attention::Exact));
 }
