@@ -123,3 +123,14 @@ fn a_gallery_lists_the_controls_that_a_picture_records() {
     assert!(rows[0]["control"].is_empty() && rows[1]["control"].starts_with("lines"), "{rows:?}");
     assert_eq!(rows[1]["control-image"], "lines.png");
 }
+
+/// Its `sweep.json` is of format 2, and its `plan.json` of format 1.
+#[test]
+fn a_sweep_with_wildcards_and_methods_goes_on_as_it_was_stored() {
+    let sandbox = with_stored_folders(3);
+    sandbox.run(&["sweep", "-o", "wildcards", "--report-only"]);
+    let rows = sandbox.table("wildcards/results.csv");
+    assert_eq!(Vec::from_iter(rows.iter().map(|row| [&row["method"], &row["prompt"]])), [["one", ""], ["two", ""]]);
+    let (answers, said) = sandbox.run(&["sweep", "-o", "wildcards", "--json"]);
+    assert!(said.contains("0 made, 2 already there") && answers.contains("a blue star"), "{said}");
+}
