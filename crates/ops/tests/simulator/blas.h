@@ -72,9 +72,10 @@ cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode) { ret
 cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation_t turn_a, cublasOperation_t turn_b, int m, int n, int k,
                                           const void* alpha, const void* a, cudaDataType type, int lda, long long apart_a,
                                           const void* b, cudaDataType, int ldb, long long apart_b, const void* beta, void* d,
-                                          cudaDataType, int ldd, long long apart_d, int batch, cublasComputeType_t sums, cublasGemmAlgo_t) {
+                                          cudaDataType, int ldd, long long apart_d, int batch, cublasComputeType_t sums, cublasGemmAlgo_t algorithm) {
     if (dial("refuse_blas")) return CUBLAS_STATUS_NOT_SUPPORTED;
     require(sums == CUBLAS_COMPUTE_32F, "a product is not summed in f32");
+    require(algorithm == CUBLAS_GEMM_DEFAULT, "f32 factors may be rounded to f16");
     require(blas(handle).attributes.contains(CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION), "partial sums may be rounded");
     const auto matrix = [=](const void* start, size_t leading, size_t apart, cublasOperation_t turn) {
         return Matrix{{const_cast<void*>(start), type_of(type)}, leading, apart, turn == CUBLAS_OP_T};

@@ -110,12 +110,14 @@ unsafe extern "C" fn cublasGemmStridedBatchedEx(
     b: *const c_void, b_type: cudaDataType, ldb: c_int, b_item: c_longlong,
     beta: *const c_void,
     c: *mut c_void, c_type: cudaDataType, ldc: c_int, c_item: c_longlong,
-    batch: c_int, compute_type: cublasComputeType_t, algorithm: cublasGemmAlgo_t,
+    batch: c_int, compute_type: cublasComputeType_t, _: cublasGemmAlgo_t,
 ) -> cublasStatus_t {
     // SAFETY: it came from `cublasCreate_v2`.
     let Some(products) = unsafe { &*handle.cast::<Handle>() }.get() else { return CUBLAS_STATUS_NOT_INITIALIZED };
     if let Some(Cublas(handle)) = products.cublas {
-        // SAFETY: the arguments are the caller's.
+        // candle asks for `DEFAULT_TENSOR_OP`, which lets cuBLAS round f32 factors to f16.
+        let algorithm = cublasGemmAlgo_t::CUBLAS_GEMM_DFALT;
+        // SAFETY: the other arguments are the caller's.
         let status = unsafe {
             cublas::cublasGemmStridedBatchedEx(
                 handle, transa, transb, m, n, k, alpha, a, a_type, lda, a_item, b, b_type, ldb, b_item, beta, c, c_type,
