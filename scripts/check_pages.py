@@ -124,7 +124,7 @@ def check_remaking(browser: Browser) -> None:
     animaflow("generate", "a blue star", *QUICK, "-o", "first.png")
     lines = [
         "a red star --output 1.jpg",
-        "a red heart --image half.png --output 2.png",
+        "a red heart --image half.png --region half.png=blue --output 2.png",
         "a white star --hires 1.5 --output 3.png",
         "a green star --image half.png --mask half.png --output 4.png",
         "a yellow star --from first.png --detail 0,0,16,16 --output 5.png",
@@ -134,7 +134,8 @@ def check_remaking(browser: Browser) -> None:
     files = sorted(Path("kinds").resolve().glob("[1-5].*"))
     config = Path(os.environ["XDG_CONFIG_HOME"], "animaflow/config.toml")
     config.parent.mkdir()
-    config.write_text('hires = 2\ncount = 2\nstep-cache = 4\ndtype = "int8"\nformat = "webp"\n')
+    style = 'preset = "dark"\n[presets.dark]\nprompt = "{prompt} at night"\n'
+    config.write_text('hires = 2\ncount = 2\nstep-cache = 4\ndtype = "int8"\nformat = "webp"\n' + style)
     Path("elsewhere").mkdir()
     page = opened(browser, files[0].with_name("gallery.html"))
     with contextlib.chdir("elsewhere"):

@@ -32,7 +32,7 @@ function commandFor({ file, options }, isWindows) {
     .filter(([name]) => name !== "prompt")
     .flatMap(([name, value]) => (/^(-|$)/.test(value) ? [`--${name}=${value}`] : [`--${name}`, value]));
   // The texts are expanded already.
-  if (options.some(([name, text]) => /^(prompt|negative)$/.test(name) && /[{}]|__/.test(text))) {
+  if (options.some(([name, text]) => /^(prompt|negative|region)$/.test(name) && /[{}]|__/.test(text))) {
     flags.push("--wildcards", "off");
   }
   const words = prompt[0]?.startsWith("-") ? [...flags, "--", ...prompt] : [...prompt, ...flags];

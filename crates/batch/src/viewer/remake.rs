@@ -34,7 +34,8 @@ pub fn options(job: &Job) -> Vec<(Setting, String)> {
         let implied = facts.iter().find(|fact| fact.setting == setting).map(Fact::shown);
         options.extend(implied.or_else(|| none_of(setting)).filter(|_| applies).map(|text| (setting, text)));
     }
-    options.push((Setting::Count, "1".to_owned()));
+    // The texts have their styles already.
+    options.extend([(Setting::Preset, "none".to_owned()), (Setting::Count, "1".to_owned())]);
     options
 }
 
@@ -73,6 +74,7 @@ fn as_option(fact: &Fact) -> Option<String> {
         }
         Value::Lora(lora) => Some(format!("{}:{}", location(&lora.file), lora.strength)),
         Value::Picture(picture) => Some(portable(&picture.path)),
+        Value::Masked(mask, prompt) => Some(format!("{}={prompt}", portable(&mask.path))),
     }
 }
 
