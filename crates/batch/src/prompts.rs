@@ -62,7 +62,7 @@ impl Prompts {
     ) -> Result<Self> {
         let mut texts = Vec::new();
         for (position, (setting, text)) in options.prompts().enumerate() {
-            if wildcards != Wildcards::Off && !repeated.contains(setting) && text.contains(['{', '}', '_']) {
+            if wildcards != Wildcards::Off && !repeated.contains(setting) && text.contains(['{', '}', '_', '<']) {
                 texts.push((position, text.clone(), files.parse(text).blame_input()?));
             }
         }
