@@ -26,6 +26,13 @@ fn draft_costs_thirteen_and_a_half_passes_and_is_repeated() {
 }
 
 #[test]
+fn a_shortcut_that_saves_nothing_is_named() {
+    let sandbox = Sandbox::new();
+    assert!(draw(&sandbox, "a", "--cfg 1 --cfg-range 0..0.5").1.contains("cfg-range has no effect"));
+    assert!(draw(&sandbox, "b", "--sigmas 0.5,0 --coarse-until 0.8").1.contains("coarse-until has no effect"));
+}
+
+#[test]
 fn each_size_has_its_own_step_cache() {
     let sigmas = "--sampler euler --sigmas 1,0.95,0.9,0.85,0.8,0.6,0.4,0.2,0 --step-cache 3";
     let (picture, _) = draw(&Sandbox::new(), "cached", &format!("{sigmas} --coarse-until 0.82 --cfg-range 0..0.25"));

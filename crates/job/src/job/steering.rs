@@ -129,9 +129,7 @@ impl Region {
             let x = pixel(token % columns, columns, [part.x, part.width, whole.0, size.0]);
             let y = pixel(token / columns, rows, [part.y, part.height, whole.1, size.1]);
             let level = match &self.shape {
-                Shape::Rectangle(it, _) => {
-                    f32::from((it.x..it.right()).contains(&x) && (it.y..it.bottom()).contains(&y))
-                }
+                Shape::Rectangle(part, _) => f32::from(part.contains(x, y)),
                 Shape::Mask(_) => levels.as_ref().map_or(0.0, |levels| f32::from(levels[(x, y)][0]) / 255.0),
             };
             level * self.weight as f32

@@ -6,6 +6,7 @@ mod inputs;
 mod layers;
 mod loras;
 mod passes;
+mod remarks;
 mod replay;
 mod steering;
 mod styles;
@@ -14,7 +15,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use animaflow_anima::{LATENT_SCALE, prompt};
+use animaflow_anima::LATENT_SCALE;
 use animaflow_files::{Blame, bad_input};
 use animaflow_models::{Kind, Location, Model, ModelChoice, Observer, Part, PartOption, Silent};
 use animaflow_ops::{DeviceChoice, card_capacity};
@@ -161,11 +162,11 @@ impl Planner {
             job.plain.attention = Attention::ExactByDefault;
         }
         check_step_cache(&job)?;
-        passes::complete(&mut job, resolved, locate, &*observer)?;
+        passes::complete(&mut job, resolved, locate)?;
         job.controls = controls::of_job(&job, options, &mut self.inputs, locate, &*observer)?;
         [Some(&job), job.hires_run().as_ref()].into_iter().flatten().try_for_each(|run| run.sigmas().map(drop))?;
         steering::complete(&mut job, options, &mut self.inputs, &*observer)?;
-        remarks(&job, resolved.given).iter().for_each(|line| observer.notice(line));
+        remarks::of_job(&job, resolved.given).iter().for_each(|line| observer.notice(line));
         Ok(job)
     }
 
@@ -236,35 +237,6 @@ fn setting_of(part: Part) -> Setting {
 /// Adds the config's line to an error about a setting's file, if the setting came from there.
 fn at_its_line(error: Error, setting: Setting, options: &Options, given: SettingSet, config: &Config) -> Error {
     config.place_of(setting, options).filter(|_| !given.contains(setting)).into_iter().fold(error, Error::context)
-}
-
-/// What the user should know of a job that is valid.
-fn remarks(job: &Job, given: SettingSet) -> Vec<String> {
-    let mut lines = Vec::from_iter(passes::too_large(job));
-    if job.is_guided() {
-        lines.extend(job.model.turbo_advice(job.loras.iter().map(|lora| lora.file.stem())));
-    } else if given.contains(Setting::Negative)
-        && !job.negative.is_empty()
-        && job.nag == 0.0
-        && job.hires_run().is_none_or(|pass| !pass.is_guided())
-    {
-        lines.push("at CFG 1 the negative prompt has no effect, unless you give --nag 2".to_owned());
-    }
-    let regions = job.regions.iter().map(|region| (Setting::Region, &region.prompt));
-    for (setting, text) in
-        [(Setting::Prompt, &job.prompt), (Setting::Negative, &job.negative)].into_iter().chain(regions)
-    {
-        if prompt::has_stray_parenthesis(text) {
-            lines.push(r"an unmatched parenthesis changes how the weights after it are read; write \( or \)".into());
-        }
-        if given.contains(setting) {
-            lines.extend(steering::remarks(job, text));
-        }
-    }
-    if !job.sampler.is_stochastic() && given.contains(Setting::StepNoise) {
-        lines.push(format!("{} adds no noise, so step-noise has no effect", job.sampler));
-    }
-    lines
 }
 
 fn size(options: &Options, observer: &dyn Observer) -> [u32; 2] {

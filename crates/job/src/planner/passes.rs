@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::{Locate, Resolved};
 use crate::job::{Hires, Job, MAX_PASSES, Schedule, Start};
 use crate::options::values::{Enlargement, SIDES};
-use crate::options::{Options, Setting, Written};
+use crate::options::{Options, Setting};
 use crate::record::PassKind;
 
 const CELL: u32 = LATENT_SCALE as u32;
@@ -19,7 +19,7 @@ const DEFAULT_HIRES_DENOISE: f64 = 0.35;
 const DEFAULT_TILE_DENOISE: f64 = 0.2;
 /// A picture of more pixels than this is taken for a photograph, and reduced to the most that Anima was trained on.
 const LARGEST_KEPT_AREA: f64 = 2048.0 * 2048.0;
-const TRAINED_AREA: f64 = 1536.0 * 1536.0;
+pub const TRAINED_AREA: f64 = 1536.0 * 1536.0;
 
 /// The size to work at, where `chosen` leaves it open: the picture's own, or at least its shape.
 pub fn size_from(start: &Start, chosen: &Options, observer: &dyn Observer) -> Options {
@@ -49,7 +49,7 @@ pub fn size_from(start: &Start, chosen: &Options, observer: &dyn Observer) -> Op
 }
 
 /// Gives a job its denoise and its hires pass, and checks the list of its passes.
-pub fn complete(job: &mut Job, resolved: &Resolved, locate: Locate, observer: &dyn Observer) -> Result<()> {
+pub fn complete(job: &mut Job, resolved: &Resolved, locate: Locate) -> Result<()> {
     job.denoise = denoise(resolved.options.denoise, job.start.as_ref(), &job.schedule)?;
     job.hires = hires(job, resolved, locate)?;
     if job.start.is_none() && job.hires.is_none() && job.upscales.is_empty() {
@@ -64,43 +64,7 @@ pub fn complete(job: &mut Job, resolved: &Resolved, locate: Locate, observer: &d
             "a picture can have {MAX_PASSES} passes; go on from a copy that `animaflow convert --no-metadata` makes, as --image"
         );
     }
-    remarks(job).iter().for_each(|line| observer.notice(line));
     Ok(())
-}
-
-fn remarks(job: &Job) -> Vec<String> {
-    let mut lines = Vec::new();
-    if let Some(start) = job.start.as_ref().filter(|start| matches!(start.pass, PassKind::Repaint | PassKind::Outpaint))
-    {
-        let ((width, height), at) = (start.size(), (job.width, job.height));
-        if at != (width.next_multiple_of(CELL), height.next_multiple_of(CELL)) {
-            lines.push(format!(
-                "{} is repainted at {}, and the result stays {width}x{height}",
-                start.base.name(),
-                at.text()
-            ));
-        }
-    }
-    if job.hires.is_some() && job.model.catalogue_name() == Some("demo") {
-        lines.push(
-            "the demo model has seen one size only, so its hires pass gives a poor picture; Anima's does not".into(),
-        );
-    }
-    lines
-}
-
-/// What to say of each run of the sampler that is larger than Anima's training pictures.
-pub fn too_large(job: &Job) -> impl Iterator<Item = String> {
-    let first = job.start.as_ref().is_none_or(|start| start.pass != PassKind::Hires).then_some((job.width, job.height));
-    let tile = job.hires.iter().flat_map(|hires| hires.tiles().pop()).map(|tile| (tile.width, tile.height));
-    first.into_iter().chain(tile).filter(|&(width, height)| f64::from(width) * f64::from(height) > TRAINED_AREA).map(
-        |size| {
-            format!(
-                "Anima was not trained for {}, over 1536x1536 in area; --hires with --hires-tile 1024 works in tiles",
-                size.text()
-            )
-        },
-    )
 }
 
 fn denoise(given: Option<f64>, start: Option<&Start>, schedule: &Schedule) -> Result<f64> {

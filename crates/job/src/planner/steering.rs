@@ -1,6 +1,6 @@
 //! Planning what steers a picture: each `region` takes the next `region-weight`, and scheduled prompts are tried out.
 
-use animaflow_anima::{LATENT_SCALE, Scheduled, prompt};
+use animaflow_anima::LATENT_SCALE;
 use animaflow_files::{bad_input, quote};
 use animaflow_models::Observer;
 use anyhow::{Context, Result};
@@ -8,7 +8,6 @@ use anyhow::{Context, Result};
 use super::inputs::Inputs;
 use crate::job::{Job, MAX_REGIONS, Region, Shape};
 use crate::options::region::{GivenRegion, GivenShape};
-use crate::options::values::NegativeWeights;
 use crate::options::{Options, Plain, Setting, SettingSet, Written};
 
 pub fn complete(job: &mut Job, options: &Options, inputs: &mut Inputs, observer: &dyn Observer) -> Result<()> {
@@ -88,29 +87,4 @@ fn check_cover(job: &Job, observer: &dyn Observer) -> Result<()> {
         );
     }
     Ok(())
-}
-
-/// What the user should know of a text that they wrote.
-pub fn remarks(job: &Job, text: &str) -> Vec<String> {
-    let mut lines = Vec::new();
-    let scheduled = text.contains('[').then(|| Scheduled::parse(text).ok()).flatten();
-    let rest = scheduled.as_ref().filter(|_| job.prompt_schedule).map(Scheduled::without_schedule);
-    match (&scheduled, prompt::syntax_of_the_webuis(rest.as_deref().unwrap_or(text))) {
-        (Some(scheduled), _) if job.prompt_schedule && scheduled.is_cancelled => {
-            lines.push(r"a | outside [a|b], or a final backslash, keeps the whole prompt unscheduled, as in Forge; remove it".into());
-        }
-        (Some(scheduled), _) if !job.prompt_schedule && scheduled.has_forms() => lines.push(
-            "[a:b:0.5] and [a|b] are plain text here, as in ComfyUI; --prompt-schedule on gives them the WebUIs' meaning".into(),
-        ),
-        (_, Some(syntax)) => lines
-            .push(format!("{} means something in the WebUIs; here, as in ComfyUI, it is plain text", quote(syntax))),
-        _ => {}
-    }
-    let has_negative_weight = || prompt::parse(text).is_ok_and(|all| all.iter().any(|segment| segment.weight < 0.0));
-    if job.negative_weights == NegativeWeights::Plain && text.contains(":-") && has_negative_weight() {
-        lines.push(
-            "a weight below 0 is read as in stock ComfyUI; --negative-weights flip makes it subtract its words".into(),
-        );
-    }
-    lines
 }
