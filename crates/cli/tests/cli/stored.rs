@@ -91,6 +91,16 @@ fn a_hires_a_mask_and_a_detail_of_format_2_are_drawn_again() {
     }
 }
 
+#[test]
+fn a_batch_and_records_of_format_3_open_whole() {
+    let sandbox = with_stored_folders(3);
+    assert!(sandbox.run(&["batch", "batch.txt", "-o", "batch"]).1.contains("0 made, 3 already there"));
+    for name in ["batch/steered.png", "batch/draft.png", "batch/passes.png"] {
+        sandbox.run(&["generate", "--from", name, "-o", "again.png", "--overwrite"]);
+        assert_same_but_for_rounding(&sandbox, "again.png", name);
+    }
+}
+
 /// The stored pictures were drawn by one kind of processor.
 fn assert_same_but_for_rounding(sandbox: &Sandbox, new: &str, stored: &str) {
     let (new, stored) = (sandbox.pixels(new), sandbox.pixels(stored));
