@@ -8,7 +8,7 @@
 //!
 //! use animaflow_job::{DeviceChoice, Options, Planner};
 //! use animaflow_models::Silent;
-//! use crate::Engine;
+//! use animaflow_pipeline::Engine;
 //!
 //! let (prompt, model) = (Some("a red circle".into()), Some("demo".into()));
 //! let job = Planner::new(Arc::new(Silent)).job(&Options { prompt, model, steps: Some(4), ..Options::default() })?;

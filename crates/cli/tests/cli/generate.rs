@@ -90,7 +90,7 @@ fn bad_input_is_one_line_and_leaves_nothing() {
         (&["--cfg", "nan"], "from 0 to 100"),
         (&["--cfg", "-2"], "from 0 to 100"),
         (&["--sampler", "eular"], "euler"),
-        (&["--preset", "quick"], "fast, paper, stock"),
+        (&["--preset", "quick"], "draft, fast, none, paper, quality, stock"),
         (&["--sigmas", "1,0.5,0"], "one or the other"),
         (&["-n", "(a:inf)"], "ordinary number"),
         (&["-o", "file/a.png"], &native("cannot write file/a.png")),

@@ -79,7 +79,7 @@ fn a_folder_of_a_later_release_is_left_alone() {
     let sandbox = Sandbox::new();
     fs::write(sandbox.path("p.txt"), "red").unwrap();
     fs::create_dir_all(sandbox.path("out/.animaflow")).unwrap();
-    for (header, cause) in [(r#"{"format": 3}"#, "update animaflow"), ("{", "is damaged")] {
+    for (header, cause) in [(r#"{"format": 99}"#, "update animaflow"), ("{", "is damaged")] {
         fs::write(sandbox.path("out/.animaflow/run.json"), header).unwrap();
         assert!(sandbox.refuse(&args(&[]), 2).contains(cause));
         assert_eq!(sandbox.list("out/.animaflow"), ["run.json"]);
