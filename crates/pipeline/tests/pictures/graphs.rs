@@ -106,7 +106,7 @@ fn a_graph_counts_before_parameters_which_fill_its_gaps() {
     let metadata = read(&graph);
     assert_eq!(
         ([&named(&metadata)["steps"], &named(&metadata)["seed"]], metadata.unsupported.concat()),
-        ([&"30".into(), &"44".into()], "the node \"Dice\"".into())
+        ([&"30", &"44"], "the node \"Dice\"".into())
     );
     assert_eq!(named(&read("{}"))["steps"], "3");
 }
