@@ -125,7 +125,7 @@ def check_remaking(browser: Browser) -> None:
     lines = [
         "a red star --output 1.jpg",
         "a red heart --image half.png --region half.png=blue --output 2.png",
-        "a white star --hires 1.5 --output 3.png",
+        "a white star --hires 1.5 --region 0,0,16,32=blue --output 3.png",
         "a green star --image half.png --mask half.png --output 4.png",
         "a yellow star --from first.png --detail 0,0,16,16 --output 5.png",
     ]

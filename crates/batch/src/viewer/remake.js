@@ -46,7 +46,7 @@ const isFinished = ({ options }) => ["from", "hires", "mask"].some((name) => isO
 
 // The picture's own record, and where the files are that it names.
 function fromItsFile(picture) {
-  const FILES = /^(model|dit|text-encoder|vae|tokenizers|lora|upscaler|control|control-image|control-mask)$/;
+  const FILES = /^(model|dit|text-encoder|vae|tokenizers|lora|upscaler|control|control-image|control-mask|region|region-weight)$/;
   const isNeeded = ([name]) => (FILES.test(name) || (name === "image" && !isFinished(picture))) && isOn(picture.options, name);
   const prompt = picture.options.filter(([name]) => name === "prompt").map(([, text]) => ["note", text]);
   return [...prompt, ["from", picture.path], ["hires-mode", "add"], ...picture.options.filter(isNeeded)];

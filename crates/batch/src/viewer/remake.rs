@@ -15,6 +15,11 @@ const OF_ONE_PICTURE: SettingSet =
 pub fn options(job: &Job) -> Vec<(Setting, String)> {
     let facts = job.facts();
     let mut options = Vec::from_iter(facts.iter().filter_map(|fact| Some((fact.setting, as_option(fact)?))));
+    // With its picture's size, a rectangle also fits a further pass.
+    let regions = options.iter_mut().filter(|(setting, _)| *setting == Setting::Region).zip(&job.regions);
+    for ((_, text), region) in regions.filter(|(_, region)| region.mask().is_none()) {
+        *text = format!("{}={}", region.written_shape(None), region.prompt);
+    }
     let continues =
         |start: &Start| start.pass == PassKind::Hires || !matches!(start.base, Base::File { history: None, .. });
     if job.start.as_ref().is_some_and(continues) || !job.upscales.is_empty() {

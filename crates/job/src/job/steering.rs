@@ -102,7 +102,7 @@ impl Job {
 
 impl Region {
     /// As the command line takes it, for a picture of this size. A mask goes by its path.
-    pub(super) fn written_shape(&self, size: Option<(u32, u32)>) -> String {
+    pub fn written_shape(&self, size: Option<(u32, u32)>) -> String {
         match &self.shape {
             Shape::Rectangle(part, frame) => GivenShape::Rectangle(*part, Some(*frame).filter(|&it| Some(it) != size)),
             Shape::Mask(mask) => GivenShape::Mask(mask.path.clone()),
