@@ -312,6 +312,7 @@ fn a_dry_run_and_a_refusal_write_nothing() {
     let sweep = |rest| words("sweep", "a star", rest);
     let (_, messages) = sandbox.run(&sweep("--sampler euler,ab_2 --steps 10..30:10 --dry-run -o s"));
     assert!(messages.contains("6 pictures and 1 reference, 216 evaluations; estimated time"), "{messages}");
+    sandbox.run(&["sweep", "--config", "speedups", "--config", "on-demo", "--dry-run"]);
     let (_, messages) = sandbox.run(&["sweep", "--config", "table1", "--config", "on-demo", "--dry-run"]);
     assert!(messages.contains("216 pictures and 24 references (prompt × seed × sampler = 4 × 6 × 9)"), "{messages}");
     RgbImage::new(40, 32).save(sandbox.path("wide.png")).unwrap();
