@@ -90,6 +90,8 @@ fn a_printed_plan_runs_as_its_sampler_and_is_repeated_without_its_file() {
         let line = sandbox.refuse(&words(&format!("{JOB} --sampler plan.json {flags}")), 2);
         assert!(line.contains(word), "{line}");
     }
+    sandbox.write("p.txt", "red --sampler plan.json --coarse-until 0.9");
+    assert!(sandbox.refuse(&words("batch p.txt --model demo --cfg 2 --size 32x32 --dry-run"), 2).contains("line 1"));
     sandbox.write("plan.json", plan.replace("\"weights\"", "\"weight\""));
     let line = sandbox.refuse(&words(&format!("{JOB} --sampler plan.json")), 2);
     assert!(line.contains("plan.json: unknown field `weight`") && line.contains("line 7"), "{line}");

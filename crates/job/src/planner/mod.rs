@@ -20,7 +20,7 @@ use animaflow_files::{Blame, bad_input};
 use animaflow_models::{Kind, Location, Model, ModelChoice, Observer, Part, PartOption, Silent};
 use animaflow_ops::{DeviceChoice, card_capacity};
 use animaflow_sampler::Sampler;
-use anyhow::{Error, Result};
+use anyhow::{Error, Result, anyhow};
 
 use self::history::Continuation;
 use self::inputs::Inputs;
@@ -164,6 +164,9 @@ impl Planner {
         check_step_cache(&job)?;
         passes::complete(&mut job, resolved, locate)?;
         job.controls = controls::of_job(&job, options, &mut self.inputs, locate, &*observer)?;
+        if job.coarse_until.is_some() && job.sampler.fixed_sigmas().is_some() {
+            job.plan().map_err(|error| anyhow!("{error}; give --coarse-until none")).blame_input()?;
+        }
         [Some(&job), job.hires_run().as_ref()].into_iter().flatten().try_for_each(|run| run.sigmas().map(drop))?;
         steering::complete(&mut job, options, &mut self.inputs, &*observer)?;
         remarks::of_job(&job, resolved.given).iter().for_each(|line| observer.notice(line));
