@@ -7,7 +7,7 @@ use animaflow_files::codec::{self, Format};
 use animaflow_files::naming::expand_home;
 use animaflow_files::{Blame, bad_input, did_you_mean, within};
 use animaflow_job::options::Group;
-use animaflow_job::{Job, Metadata, Options, Planner, Record, Seed, Setting, SettingSet, Wildcards, draw_seed};
+use animaflow_job::{Job, Metadata, Options, Planner, Record, Seed, Setting, SettingSet, Value, Wildcards, draw_seed};
 use animaflow_sampler::Variation;
 use anyhow::Result;
 
@@ -278,10 +278,16 @@ impl Session {
             return Request::Say(format!("no prompt yet; {options}").trim_end_matches("; ").to_owned());
         }
         // A wildcard may stand in a LoRA's tag, so that there is no job yet.
-        let shown = self.planner.quiet().job(options).map_or_else(|_| options.pairs(), |job| job.columns());
+        let shown = self.planner.quiet().job(options).map_or_else(|_| options.pairs(), |job| stated(&job));
         let lines = shown.iter().filter(|(_, value)| !value.is_empty());
-        Request::Say(Vec::from_iter(lines.map(|(setting, value)| format!("{:14} {value}", setting.name))).join("\n"))
+        Request::Say(Vec::from_iter(lines.map(|(setting, value)| format!("{:16} {value}", setting.name))).join("\n"))
     }
+}
+
+/// The job's settings, without the many that are off.
+fn stated(job: &Job) -> Vec<(Setting, String)> {
+    let facts = job.facts().into_iter().filter(|fact| !matches!(fact.value, Value::Implied(_)));
+    facts.map(|fact| (fact.setting, fact.shown())).collect()
 }
 
 fn has_prompt(options: &Options) -> bool {

@@ -19,7 +19,7 @@ fn options_stay_a_mistake_ends_nothing_and_each_picture_is_its_records() {
     assert!(of(4, "seed") != "5" && of(7, "seed") == of(4, "seed") && of(7, "cfg") == "3.0");
     assert_eq!([of(5, "sampler"), of(7, "sampler")], ["\"heun\"", "\"flow_wls_2\""]);
     assert_eq!([of(8, "prompt"), of(8, "width"), of(9, "width")], [of(7, "prompt"), "48".into(), "48".into()]);
-    assert!(of(10, "text").contains("cfg") && !stderr.contains('\x1b'));
+    assert!(of(10, "text").contains("cfg") && !of(10, "text").contains("nag") && !stderr.contains('\x1b'));
     assert!(of(11, "error").contains("UTF-8") && of(12, "error").contains("holds for the whole run"));
     for path in answers.iter().filter_map(|answer| answer["path"].as_str()) {
         sandbox.run(&["generate", "--from", path, "-o", "again.png", "--overwrite"]);
