@@ -6,7 +6,7 @@ use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use animaflow_models::RecordedFile;
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -49,11 +49,14 @@ enum Found<'a> {
 impl<'a> Graph<'a> {
     /// The graph may be bare, or under `prompt` as it is sent to ComfyUI's server, or the editor's workflow.
     pub fn parse(text: &str, scales: UpscalerScales<'a>) -> Result<Self> {
-        let parsed = |text: &str| serde_json::from_str::<Value>(&without_nan(text)).unwrap_or_default();
-        let mut json = parsed(text);
+        let parsed = |text: &str| {
+            let json = serde_json::from_str::<Value>(&without_nan(text));
+            json.map_err(|error| anyhow!("it holds no ComfyUI graph, but broken JSON: {error}; save it again"))
+        };
+        let mut json = parsed(text)?;
         let is_node = |json: &Value| json.get("class_type").is_some();
         if let Some(key) = ["prompt", "workflow"].into_iter().find(|key| json.get(key).is_some_and(|it| !is_node(it))) {
-            json = json[key].as_str().map(parsed).unwrap_or_else(|| json[key].take());
+            json = json[key].as_str().and_then(|text| parsed(text).ok()).unwrap_or_else(|| json[key].take());
         }
         let is_from_the_editor = json["nodes"].is_array();
         if is_from_the_editor {
