@@ -51,7 +51,8 @@ fn collect(text: &str, weight: f64, nesting: usize, segments: &mut Vec<Segment>)
         let group =
             piece.strip_prefix('(').and_then(|rest| rest.strip_suffix(')')).filter(|rest| !rest.ends_with('\\'));
         let Some(inner) = group else {
-            segments.push(Segment { text: piece.replace("\\(", "(").replace("\\)", ")"), weight });
+            let text = if piece.contains('\\') { piece.replace("\\(", "(").replace("\\)", ")") } else { piece.into() };
+            segments.push(Segment { text, weight });
             continue;
         };
         let explicit = inner.rsplit_once(':').filter(|(before, _)| !before.is_empty());

@@ -1,6 +1,6 @@
 //! A prompt file or a stream of lines, made or only listed.
 
-use std::io::{BufRead, BufWriter, ErrorKind, Write};
+use std::io::{BufRead, ErrorKind, Write};
 use std::path::Path;
 
 use animaflow_files::{bad_input, counted};
@@ -8,6 +8,7 @@ use animaflow_job::DeviceChoice;
 use animaflow_models::Cancelled;
 use animaflow_pipeline::is_local;
 use anyhow::{Result, bail};
+use rayon::prelude::*;
 
 use crate::backlog::{Backlog, cancellation};
 use crate::expand::{Defaults, Planned};
@@ -134,12 +135,14 @@ impl Listing<'_> {
     }
 
     fn write(&mut self, pictures: &[Planned]) -> Result<()> {
-        let mut output = BufWriter::new(&mut self.output);
-        let listed = pictures.iter().try_for_each(|picture| {
-            let with_seed = !picture.seed_is_drawn || self.folder.is_some();
-            writeln!(output, "{}", if self.json { picture.as_json(with_seed) } else { picture.as_text(with_seed) })
-        });
-        match listed.and_then(|()| output.flush()) {
+        let (has_seeds, json) = (self.folder.is_some(), self.json);
+        let line = |picture: &Planned| {
+            let with_seed = has_seeds || !picture.seed_is_drawn;
+            (if json { picture.as_json(with_seed) } else { picture.as_text(with_seed) }) + "\n"
+        };
+        let mut pages = pictures.chunks(1024).map(|page| page.par_iter().map(line).collect::<String>());
+        let listed = pages.try_for_each(|page| self.output.write_all(page.as_bytes()));
+        match listed.and_then(|()| self.output.flush()) {
             Err(error) if error.kind() != ErrorKind::BrokenPipe => bail!("cannot write to standard output: {error}"),
             _ => Ok(()),
         }

@@ -156,7 +156,7 @@ impl Write for &Progress {
 /// Prompts, names and headers come from anyone, and must not steer the terminal. Control characters are spelled as in
 /// JSON, so that a line of JSON keeps its meaning.
 fn as_text(text: &str) -> String {
-    let mut shown = String::new();
+    let mut shown = String::with_capacity(text.len());
     for letter in text.chars() {
         match letter.is_control() && !matches!(letter, '\n' | '\t') {
             true => shown += &format!("\\u{:04x}", u32::from(letter)),

@@ -158,8 +158,8 @@ pub fn plain_key(key: &str) -> String {
 
 impl Setting {
     pub fn find(key: &str) -> Option<Self> {
-        let name = plain_key(key);
-        Self::ALL.iter().copied().find(|setting| setting.name == name || setting.aliases.contains(&name.as_str()))
+        let find = |name: &str| Self::ALL.iter().copied().find(|it| it.name == name || it.aliases.contains(&name));
+        find(key).or_else(|| find(&plain_key(key)))
     }
 
     /// The setting that a user means by `key`, or an error that suggests the nearest.
