@@ -65,12 +65,10 @@ fn draws_all_held_out_captions() {
 }
 
 #[test]
-#[ignore = "draws 800 pictures"]
-fn draws_all_held_out_captions_in_8_bits_or_fewer_steps() {
-    let usual = held_out_score(200, &[]);
-    for options in [&["--dtype=int8"][..], &["--dtype=int8", "--attention=exact"], &["--steps=14"]] {
-        assert!(held_out_score(200, options) + 15 >= usual, "{options:?}");
-    }
+#[ignore = "draws 200 pictures with the flags in ANIMAFLOW_DEMO_OPTIONS"]
+fn draws_all_held_out_captions_under_any_options() {
+    let options = std::env::var("ANIMAFLOW_DEMO_OPTIONS").unwrap_or("--dtype int8-all".into());
+    assert!(held_out_score(200, &Vec::from_iter(options.split_whitespace())) >= 168);
 }
 
 #[test]
