@@ -78,7 +78,7 @@ fn in_a_terminal_ctrl_c_stops_the_picture_and_keeps_the_session() {
     answer(&["--steps 999", "Enter"], "sampling", false);
     answer(&["C-c"], "stopped", true);
     answer(&["--cfg x", "Enter"], "error: ", true);
-    assert!(answer(&["/undo", "Enter"], "steps          3", true).contains("sampler        heun"));
+    assert!(answer(&["/undo", "Enter"], "steps            3", true).contains("sampler          heun"));
     answer(&["/hires", "Enter"], "a-red-star-1-3.png", true);
     answer(&["Up", "Enter"], "a-red-star-1-4.png", true);
     tmux(&["kill-server"]);
