@@ -69,7 +69,7 @@ impl PromptFile {
     /// Every job, or an error that lists every mistake. Nothing is downloaded or loaded.
     pub fn plan(&self, defaults: &Defaults, folder_seed: u64, planner: Planner) -> Result<Plan> {
         let mut expander = Expander::new(defaults, folder_seed, planner);
-        // Jobs are large, so a growing list would spend a tenth of the time copying them.
+        // Jobs are large, and a growing list would hold two copies of them.
         let lines = self.text.as_ref().map_or(0, |(_, text)| text.lines().take(1 << 17).count());
         let (mut pictures, mut problems) = (Vec::with_capacity(lines), Problems::default());
         for entry in self.entries(defaults) {
