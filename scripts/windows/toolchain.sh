@@ -8,6 +8,8 @@ WINDOWS=x86_64-pc-windows-gnu
 # Runs cargo's command $1 for Windows.
 windows_cargo() {
     need x86_64-w64-mingw32-g++ g++-mingw-w64-x86-64-posix
+    # MinGW's linker keeps all of candle's models, though we call one. Unoptimised, they take the archive past 25 MB.
+    set -- "$1" --config 'profile.release.package.candle-transformers.opt-level="z"' "${@:2}"
     if [ -d "$(rustc --print target-libdir --target $WINDOWS)" ] || rustup target add $WINDOWS >&2; then
         cargo "$1" --target $WINDOWS "${@:2}"
     else
