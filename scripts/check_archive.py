@@ -25,7 +25,7 @@ LARGEST_ARCHIVE = 25_000_000
 # What Linux or Windows itself has.
 SYSTEM_LIBRARIES = re.compile(
     r"(libc|libm|libgcc_s|libdl|libpthread|librt|ld-linux-x86-64)\.so\.\d|(api-ms-win-[\w-]+|advapi32|bcrypt"
-    r"|bcryptprimitives|combase|crypt32|kernel32|msvcrt|ntdll|ole32|oleaut32|shell32|user32|userenv|ws2_32)\.dll",
+    r"|bcryptprimitives|combase|crypt32|gdi32|kernel32|msvcrt|ntdll|ole32|oleaut32|shell32|user32|userenv|ws2_32)\.dll",
     re.IGNORECASE,
 )
 TINY = "a red star", "--model=demo", "--size=32x32", "--cfg=2", "--seed=1"
